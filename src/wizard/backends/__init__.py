@@ -1,0 +1,24 @@
+"""All that differs by operating system. Nothing outside this package asks which one it is on."""
+
+import sys
+from functools import cache
+
+from wizard.backends.base import Backend
+
+
+@cache
+def backend() -> Backend:
+    system: str = sys.platform
+    if system == "linux":
+        from wizard.backends.linux import Linux
+
+        return Linux()
+    if system == "win32":
+        from wizard.backends.windows import Windows
+
+        return Windows()
+    if system == "darwin":
+        from wizard.backends.macos import MacOS
+
+        return MacOS()
+    return Backend()

@@ -1,0 +1,97 @@
+"""What the wizard asks of an operating system, with the answers that hold on any Unix."""
+
+import os
+import platform
+import shlex
+import subprocess
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import IO
+
+from msgspec import Struct
+
+from wizard.machine import Context, Gpu, Modules, System
+
+
+class DriverFiles(Struct, frozen=True):
+    """What the system shows of NVIDIA's driver without calling into it."""
+
+    libraries: str | None = None
+    loaded: str | None = None
+    modules: Modules | None = None
+
+
+class Backend:
+    cuda_library = "libcuda.so.1"
+    pip_config_name = "pip.conf"
+
+    def system(self) -> System:
+        name = platform.system()
+        return System(os=name.lower(), name=name, kernel=platform.release(), architecture=platform.machine())
+
+    def context(self) -> Context:
+        return Context(ssh="SSH_CONNECTION" in os.environ or "SSH_TTY" in os.environ, root=self.is_root())
+
+    def is_root(self) -> bool:
+        return os.geteuid() == 0
+
+    def bus_gpus(self) -> list[Gpu]:
+        """The cards that can be seen without their driver."""
+        return []
+
+    def driver_files(self) -> DriverFiles:
+        return DriverFiles()
+
+    def toolkit_folders(self) -> list[Path]:
+        """Folders that may hold a CUDA toolkit, beyond those that PATH and CUDA_HOME name."""
+        return []
+
+    def cudnn_header_folders(self) -> list[Path]:
+        return []
+
+    def python_in(self, prefix: Path) -> Path:
+        return prefix / "bin" / "python"
+
+    def python_folders(self) -> list[Path]:
+        """Prefixes of interpreters that version managers keep off PATH."""
+        pyenv = Path(os.environ.get("PYENV_ROOT") or Path.home() / ".pyenv") / "versions"
+        data = Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share")
+        uv = Path(os.environ.get("UV_PYTHON_INSTALL_DIR") or data / "uv/python")
+        return [*pyenv.glob("3.*"), *uv.glob("cpython-*")]
+
+    def activate_command(self, prefix: Path) -> str:
+        suffix = {"fish": ".fish", "csh": ".csh", "tcsh": ".csh"}.get(Path(os.environ.get("SHELL", "")).name, "")
+        return f"source {self.quote_path(prefix / 'bin' / f'activate{suffix}')}"
+
+    def quote_path(self, path: Path) -> str:
+        """A path as the user would type it into their shell."""
+        home = Path.home()
+        if home.name and home in path.parents:
+            return "~/" + shlex.quote(str(path.relative_to(home)))
+        return shlex.quote(str(path))
+
+    def system_config_folders(self) -> list[Path]:
+        return [Path(folder) for folder in (os.environ.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(os.pathsep)]
+
+    def user_config_folder(self) -> Path:
+        return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
+
+    def global_pip_configs(self) -> list[Path]:
+        """Weakest first, as are the user's."""
+        return [*(folder / "pip/pip.conf" for folder in self.system_config_folders()), Path("/etc/pip.conf")]
+
+    def user_pip_configs(self) -> list[Path]:
+        return [Path.home() / ".pip/pip.conf", self.user_config_folder() / "pip/pip.conf"]
+
+    def uv_configs(self) -> list[Path]:
+        """The user's file, then the first system file that exists."""
+        system = [folder / "uv/uv.toml" for folder in (*self.system_config_folders(), Path("/etc"))]
+        return [self.user_config_folder() / "uv/uv.toml", *[path for path in system if os.path.isfile(path)][:1]]
+
+    def start_detached(
+        self, command: Sequence[str], cwd: Path, env: Mapping[str, str], output: IO[bytes]
+    ) -> subprocess.Popen[bytes]:
+        """Start a process that the terminal's signals do not reach."""
+        return subprocess.Popen(
+            command, cwd=cwd, env=env, stdin=subprocess.DEVNULL, stdout=output, stderr=output, start_new_session=True
+        )

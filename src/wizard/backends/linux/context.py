@@ -1,0 +1,43 @@
+"""Whether this Linux is WSL, a container, a virtual machine or part of a Slurm cluster."""
+
+import os
+import re
+import shutil
+from pathlib import Path
+from typing import Literal
+
+from msgspec.structs import replace
+
+from wizard.machine import Context
+from wizard.support.files import peek
+
+_CONTAINER_FILES = (".dockerenv", "run/.containerenv", ".singularity.d", "run/systemd/container")
+_CONTAINER_VARIABLES = ("KUBERNETES_SERVICE_HOST", "APPTAINER_CONTAINER", "SINGULARITY_CONTAINER")
+_HYPERVISORS = re.compile(r"virtualbox|vmware|qemu|kvm|xen|parallels|virtual machine|compute engine|openstack", re.I)
+
+
+def read_context(root: Path, portable: Context) -> Context:
+    wsl = "microsoft" in peek(root / "proc/sys/kernel/osrelease").lower()
+    return replace(portable, wsl=wsl, container=_in_container(root), vm=not wsl and _in_vm(root), slurm=_slurm(root))
+
+
+def _in_container(root: Path) -> bool:
+    if any(name in os.environ for name in _CONTAINER_VARIABLES):
+        return True
+    # systemd counts WSL as a container too.
+    if any(os.path.exists(root / name) and peek(root / name) != "wsl" for name in _CONTAINER_FILES):
+        return True
+    return re.search(r"/(docker|kubepods|lxc)[/.-]", peek(root / "proc/1/cgroup")) is not None
+
+
+def _in_vm(root: Path) -> bool:
+    vendor, product = (peek(root / "sys/class/dmi/id" / name) for name in ("sys_vendor", "product_name"))
+    if _HYPERVISORS.search(f"{vendor} {product}"):
+        return True
+    return re.search(r"^flags\b.*\bhypervisor\b", peek(root / "proc/cpuinfo"), re.MULTILINE) is not None
+
+
+def _slurm(root: Path) -> Literal["login", "job"] | None:
+    if "SLURM_JOB_ID" in os.environ:
+        return "job"
+    return "login" if shutil.which("sbatch") and not os.path.exists(root / "dev/nvidiactl") else None

@@ -1,0 +1,116 @@
+"""Dated compatibility facts: what each PyTorch wheel holds, and what NVIDIA's cards and drivers need."""
+
+import re
+from functools import cache
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+
+from wizard.support.versions import numbers, series
+
+FOLDER = Path(__file__).parent
+Kind = Literal["cpu", "cuda", "rocm", "xpu"]
+
+
+class Release(Struct, frozen=True, forbid_unknown_fields=True):
+    version: str
+    python: str = ""
+    python_on: dict[str, str] = {}
+    torchvision: str | None = None
+    torchaudio: str | None = None
+    pypi: dict[str, str] = {}
+    macos: int = 0
+    numpy1: tuple[str, ...] = ()
+
+    def pythons(self, platform: str) -> list[str]:
+        return self.python_on.get(platform, self.python).split()
+
+    def pypi_variant(self, platform: str) -> str:
+        return self.pypi.get(platform, "cpu")
+
+    def version_of(self, name: str) -> str | None:
+        return {"torch": self.version, "torchvision": self.torchvision, "torchaudio": self.torchaudio}[name]
+
+
+class Build(Struct, frozen=True, forbid_unknown_fields=True):
+    series: str
+    variant: str
+    platform: str
+    sm: tuple[int, ...] | None = None
+    cudnn: str | None = None
+    glibc: str | None = None
+    unconfirmed: bool = False
+
+    @property
+    def cuda(self) -> str | None:
+        match = re.fullmatch(r"cu(\d+)(\d)", self.variant)
+        return f"{match[1]}.{match[2]}" if match else None
+
+    @property
+    def kind(self) -> Kind:
+        if self.cuda:
+            return "cuda"
+        return "rocm" if self.variant.startswith("rocm") else "xpu" if self.variant == "xpu" else "cpu"
+
+
+class Architecture(Struct, frozen=True):
+    name: str
+    sm: tuple[int, ...]
+    first_branch: int
+    last_branch: int | None = None
+    open_modules: bool = True
+
+
+class PciRange(Struct, frozen=True, array_like=True):
+    first: int
+    last: int
+    architecture: str
+    sm: int | None = None
+
+
+class CudaMajor(Struct, frozen=True):
+    driver: dict[str, str]
+    min_sm: int
+
+
+class CudnnRule(Struct, frozen=True):
+    since: str
+    min_sm: int
+    disputed_branch: int | None = None
+
+
+class Catalog(Struct, frozen=True):
+    date: str
+    releases: tuple[Release, ...]
+    builds: tuple[Build, ...]
+    default_branch: int
+    architectures: tuple[Architecture, ...]
+    cuda_majors: dict[int, CudaMajor]
+    full_support: dict[str, int]
+    cudnn_rules: tuple[CudnnRule, ...]
+    cores_per_sm: dict[int, int]
+    pci: tuple[PciRange, ...]
+
+    def release(self, version: str) -> Release | None:
+        return next((release for release in self.releases if release.version == version), None)
+
+    def build(self, version: str, variant: str, platform: str) -> Build | None:
+        key = (series(version), variant, platform)
+        return next((build for build in self.builds if (build.series, build.variant, build.platform) == key), None)
+
+    def architecture(self, sm: int | None) -> Architecture | None:
+        return next((architecture for architecture in self.architectures if sm in architecture.sm), None)
+
+    def pci_range(self, device_id: int) -> PciRange | None:
+        return next((span for span in self.pci if span.first <= device_id <= span.last), None)
+
+    def cudnn_rule(self, cudnn: str) -> CudnnRule | None:
+        return next((rule for rule in reversed(self.cudnn_rules) if numbers(rule.since) <= numbers(cudnn)), None)
+
+
+@cache
+def load_catalog() -> Catalog:
+    tables = [msgspec.toml.decode((FOLDER / name).read_bytes()) for name in ("torch.toml", "nvidia.toml")]
+    return msgspec.convert(tables[0] | tables[1], Catalog, str_keys=True)

@@ -1,0 +1,174 @@
+"""The frozen, serialisable snapshot from which every decision is made. None means unknown, never zero."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from wizard.support.versions import series
+
+Vendor = Literal["nvidia", "amd", "intel", "apple"]
+DriverState = Literal["working", "not-loaded", "mismatch", "no-permission", "no-cards", "hung", "failed"]
+Modules = Literal["open", "proprietary"]
+Manager = Literal["uv", "poetry", "pdm", "pixi", "pip"]
+Dotted = Annotated[str, Meta(pattern=r"^[0-9]{1,9}(\.[0-9]{1,9}){1,3}\Z")]
+
+
+class System(Struct, frozen=True, kw_only=True):
+    os: str
+    name: str
+    kernel: str
+    architecture: str
+
+
+class Context(Struct, frozen=True, kw_only=True):
+    """Where the wizard runs."""
+
+    ssh: bool = False
+    wsl: bool = False
+    container: bool = False
+    vm: bool = False
+    slurm: Literal["login", "job"] | None = None
+    root: bool = False
+
+
+class Gpu(Struct, frozen=True, kw_only=True):
+    name: str
+    vendor: Vendor
+    architecture: str | None = None
+    compute_capability: Dotted | None = None
+    memory_mib: int | None = None
+    cuda_cores: int | None = None
+    display: bool | None = None
+    pci_address: str | None = None
+    pci_id: str | None = None
+    kernel_driver: str | None = None
+    listed: bool = False
+    """Whether NVIDIA's driver answers for this card."""
+
+    @property
+    def sm(self) -> int | None:
+        """The compute capability as kernels name it: 86 for 8.6."""
+        return int(self.compute_capability.replace(".", "")) if self.compute_capability else None
+
+    @property
+    def short_name(self) -> str:
+        return short_card_name(self.name)
+
+
+def short_card_name(name: str) -> str:
+    return name.removeprefix("NVIDIA ").removeprefix("GeForce ")
+
+
+class Driver(Struct, frozen=True, kw_only=True):
+    version: Dotted | None
+    cuda: Dotted | None = None
+    """The newest CUDA that the driver supports; not an installed toolkit."""
+    state: DriverState
+    detail: str = ""
+    modules: Modules | None = None
+
+
+class Installation(Struct, frozen=True, kw_only=True):
+    """A CUDA toolkit or a cuDNN outside any Python environment."""
+
+    version: str | None
+    path: str
+
+
+class Interpreter(Struct, frozen=True, kw_only=True):
+    path: str
+    version: Dotted
+    platform: str
+    """Such as linux_x86_64, windows_x86_64 or macos_arm64."""
+    implementation: str = "cpython"
+    free_threaded: bool = False
+    glibc: Dotted | None = None
+    macos: Dotted | None = None
+    kind: Literal["system", "venv", "conda"] = "system"
+    externally_managed: bool = False
+    prefix: str = ""
+    site_packages: tuple[str, ...] = ()
+
+    @property
+    def abi(self) -> str:
+        """3.12, or 3.13t when free-threaded."""
+        return series(self.version) + ("t" if self.free_threaded else "")
+
+    @property
+    def os(self) -> str:
+        return self.platform.partition("_")[0]
+
+
+class Package(Struct, frozen=True, kw_only=True):
+    """An installed distribution. Size, damage and overlaps are read only for PyTorch's own stack."""
+
+    name: str
+    version: str
+    requires: tuple[str, ...] = ()
+    installer: str | None = None
+    variant: str | None = None
+    bytes: int | None = None
+    damaged: bool = False
+    overlaps: tuple[str, ...] = ()
+    """Other packages that claim one of its files."""
+
+
+class Target(Struct, frozen=True, kw_only=True):
+    """The environment that PyTorch goes into."""
+
+    folder: str
+    """The project's folder, or where the wizard was started."""
+    prefix: str
+    origin: Literal["named", "project", "active", "new"]
+    exists: bool
+    python: Interpreter
+    """Its interpreter, or the one that it will be made from."""
+    packages: tuple[Package, ...] = ()
+    read_only: Literal["own", "externally-managed", "no-permission"] | None = None
+    offered: bool = False
+    """The wizard was started in its own source, so `folder` is a suggestion."""
+
+    def package(self, name: str) -> Package | None:
+        return next((package for package in self.packages if package.name == name), None)
+
+
+class Limit(Struct, frozen=True, kw_only=True):
+    """A version range that a project puts on a package, where `marker` holds."""
+
+    name: str
+    range: str
+    marker: str = ""
+
+
+class Project(Struct, frozen=True, kw_only=True):
+    path: str
+    name: str | None = None
+    manager: Manager | None = None
+    python: str = ""
+    pinned_python: str | None = None
+    limits: tuple[Limit, ...] = ()
+    locked: dict[str, tuple[str, ...]] = {}
+    """The locked versions of torch and its companions."""
+    problem: str | None = None
+
+
+class Machine(Struct, frozen=True, kw_only=True):
+    system: System
+    context: Context
+    gpus: tuple[Gpu, ...] = ()
+    driver: Driver | None = None
+    toolkits: tuple[Installation, ...] = ()
+    cudnn: tuple[Installation, ...] = ()
+    interpreters: tuple[Interpreter, ...] = ()
+    environments: tuple[str, ...] = ()
+    target: Target
+    project: Project | None = None
+    disk_free_bytes: int | None = None
+    unknown: dict[str, str] = {}
+    """Probes that gave no answer, and why."""
+
+    @property
+    def cuda_cards(self) -> tuple[Gpu, ...]:
+        """The cards that a build must serve. A working driver hides the others from CUDA."""
+        nvidia = tuple(gpu for gpu in self.gpus if gpu.vendor == "nvidia")
+        return tuple(gpu for gpu in nvidia if gpu.listed) or nvidia

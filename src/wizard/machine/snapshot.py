@@ -1,0 +1,33 @@
+"""Machines as files: what `detect --json` prints and `--machine` reads."""
+
+from pathlib import Path
+
+import msgspec
+
+from wizard.machine import Machine
+from wizard.support.errors import BadInputError
+from wizard.support.files import read_text
+from wizard.support.versions import alternatives
+
+SCHEMA = 1
+LIMIT_MB = 10
+
+
+class _Header(msgspec.Struct):
+    schema: int
+
+
+def load_snapshot(path: Path) -> Machine:
+    data = read_text(path, LIMIT_MB).text.encode(errors="replace")
+    try:
+        if (schema := msgspec.json.decode(data, type=_Header).schema) != SCHEMA:
+            raise BadInputError(f"{path} is a version {schema} snapshot.", "Update gpu-setup to read it.")
+        machine = msgspec.json.decode(data, type=Machine)
+        if project := machine.project:
+            for version_range in (project.python, *(limit.range for limit in project.limits)):
+                alternatives(version_range)
+    except (msgspec.DecodeError, ValueError, RecursionError) as error:
+        raise BadInputError(
+            f"{path} is not a machine snapshot: {error}.", "Make one with `gpu-setup detect --json > machine.json`."
+        ) from None
+    return machine

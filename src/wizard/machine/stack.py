@@ -1,0 +1,82 @@
+"""Which packages make up PyTorch, and what installed packages ask of each other."""
+
+import re
+from collections.abc import Iterator
+
+from wizard.machine import Interpreter, Package
+from wizard.support.versions import series
+
+COMPANIONS = ("torchvision", "torchaudio")
+FAMILY = ("torch", *COMPANIONS)
+# Not every nvidia-* package is a library of torch's: nvidia-ml-py and nvidia-dali are the user's own.
+_RUNTIME = re.compile(
+    r"(pytorch-)?triton(-rocm|-xpu)?|cuda-(toolkit|bindings|pathfinder)"
+    r"|nvidia-(cublas|cuda-[a-z-]+|cudnn|cufft|cufile|curand|cusolver|cusparse|cusparselt|nccl|nvjitlink|nvshmem|nvtx)"
+    r"(-cu\d+)?"
+)
+_MARKER_PLATFORMS = {"linux": ("linux", "Linux"), "windows": ("win32", "Windows"), "macos": ("darwin", "Darwin")}
+
+
+def canonical(name: str) -> str:
+    return re.sub(r"[-_.]+", "-", name).lower()
+
+
+def in_stack(name: str) -> bool:
+    return name in FAMILY or _RUNTIME.fullmatch(name) is not None
+
+
+def library_of(name: str) -> str:
+    """The name that a library's packages for different CUDA majors share."""
+    return re.sub(r"-cu\d+$", "", name)
+
+
+def variant_in(version_py: str) -> str | None:
+    """The build that the text of torch/version.py describes."""
+
+    def field(name: str) -> str | None:
+        match = re.search(rf"^{name}\b[^=\n]*=\s*['\"]([^'\"]+)['\"]", version_py, re.MULTILINE)
+        return match[1] if match else None
+
+    if cuda := field("cuda"):
+        return "cu" + series(cuda).replace(".", "")
+    if hip := field("hip"):
+        return "rocm" + series(field("rocm") or hip)
+    if field("xpu"):
+        return "xpu"
+    return "cpu" if field("__version__") else None
+
+
+def marker_holds(marker: str, python: Interpreter) -> bool:
+    """Whether a PEP 508 marker holds for that interpreter, which need not be on this machine."""
+    if not marker:
+        return True
+    from packaging.markers import Marker
+
+    sys_platform, system = _MARKER_PLATFORMS.get(python.os, (python.os, python.os))
+    processor = python.platform.partition("_")[2]
+    environment = {
+        "sys_platform": sys_platform,
+        "platform_system": system,
+        "os_name": "nt" if python.os == "windows" else "posix",
+        "platform_machine": "AMD64" if python.platform == "windows_x86_64" else processor,
+        "python_version": series(python.version),
+        "python_full_version": python.version,
+        "extra": "",
+    }
+    try:
+        return Marker(marker).evaluate(environment)
+    except (ValueError, KeyError):
+        return False
+
+
+def needs(package: Package, python: Interpreter) -> Iterator[tuple[str, str]]:
+    """The name and range of each requirement of an installed package that applies here."""
+    from packaging.requirements import InvalidRequirement, Requirement
+
+    for line in package.requires:
+        try:
+            requirement = Requirement(line)
+        except InvalidRequirement:
+            continue
+        if marker_holds(str(requirement.marker or ""), python):
+            yield canonical(requirement.name), str(requirement.specifier)

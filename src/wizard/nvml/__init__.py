@@ -1,0 +1,90 @@
+"""NVIDIA's management library, kept in a child process: its calls can hang, and an open handle pins the driver."""
+
+import time
+
+import msgspec
+from msgspec import Struct
+
+from wizard.support.children import PACKAGE_PARENT, Child, own_module
+
+# A healthy server with many cards can take this long to wake.
+DRIVER_SECONDS = 15
+
+NO_PERMISSION = 4
+DRIVER_NOT_LOADED = 9
+LIBRARY_NOT_FOUND = 12
+VERSION_MISMATCH = 18
+
+
+class Card(Struct, frozen=True):
+    name: str | None = None
+    uuid: str | None = None
+    pci_address: str | None = None
+    compute_capability: str | None = None
+    memory_mib: int | None = None
+    cores: int | None = None
+    multiprocessors: int | None = None
+    display: bool | None = None
+
+
+class Process(Struct, frozen=True):
+    pid: int
+    memory_mib: int | None = None
+    name: str | None = None
+
+
+class Reading(Struct, frozen=True):
+    """One card at one moment. None is a value that the card cannot report."""
+
+    index: int
+    name: str | None = None
+    load_percent: int | None = None
+    memory_used_mib: int | None = None
+    memory_mib: int | None = None
+    temperature_c: int | None = None
+    power_w: float | None = None
+    power_limit_w: float | None = None
+    processes: tuple[Process, ...] | None = None
+    problem: str | None = None
+
+
+class Answer(Struct, frozen=True):
+    error: int | None = None
+    message: str | None = None
+    hung: bool = False
+    driver: str | None = None
+    cuda: str | None = None
+    cards: tuple[Card, ...] = ()
+    readings: tuple[Reading, ...] = ()
+
+
+def start_reader(*arguments: str) -> Child:
+    return Child(own_module("wizard.nvml.reader", *arguments), cwd=PACKAGE_PARENT)
+
+
+def next_answer(reader: Child, seconds: float) -> Answer | None:
+    """None once the reader has ended."""
+    deadline = time.monotonic() + seconds
+    try:
+        while (line := reader.read_line(deadline - time.monotonic())) is not None:
+            try:
+                return msgspec.json.decode(line, type=Answer)
+            except msgspec.DecodeError:
+                continue  # the driver's libraries print warnings of their own
+    except TimeoutError:
+        return Answer(hung=True, message=f"the driver did not answer in {DRIVER_SECONDS} seconds")
+    return None
+
+
+CRASHED = Answer(error=-1, message="the driver's library crashed")
+
+
+def inventory(cuda_library: str) -> Answer:
+    """The driver and its cards. A second answer may add what only the CUDA library knows."""
+    deadline = time.monotonic() + DRIVER_SECONDS
+    with start_reader("inventory", cuda_library) as reader:
+        first = next_answer(reader, DRIVER_SECONDS) or CRASHED
+        if all(card.cores or not card.uuid for card in first.cards):
+            return first
+        second = next_answer(reader, deadline - time.monotonic())
+        return second if second and second.cards else first

@@ -1,0 +1,127 @@
+"""The child process that talks to the driver and prints one JSON answer a line. Each reading fails alone."""
+
+import contextlib
+import ctypes
+import json
+import os
+import sys
+import time
+from collections.abc import Callable
+from typing import Any
+
+import pynvml
+
+MULTIPROCESSOR_COUNT = 16  # CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT
+Fields = dict[str, Any]
+
+
+def ask(function: Callable[..., Any], *arguments: object) -> Any:
+    try:
+        return function(*arguments)
+    except (pynvml.NVMLError, UnicodeDecodeError):
+        return None
+
+
+def memory_of(handle: object) -> Any:
+    # The first version counts what the driver reserves as used.
+    newer = ask(pynvml.nvmlDeviceGetMemoryInfo, handle, pynvml.nvmlMemory_v2)
+    return newer or ask(pynvml.nvmlDeviceGetMemoryInfo, handle)
+
+
+def describe(handle: object) -> Fields:
+    capability = ask(pynvml.nvmlDeviceGetCudaComputeCapability, handle)
+    pci, memory = ask(pynvml.nvmlDeviceGetPciInfo, handle), memory_of(handle)
+    display = ask(pynvml.nvmlDeviceGetDisplayActive, handle)
+    return {
+        "name": ask(pynvml.nvmlDeviceGetName, handle),
+        "uuid": ask(pynvml.nvmlDeviceGetUUID, handle),
+        "pci_address": pci and f"{pci.domain:04x}:{pci.bus:02x}:{pci.device:02x}.0",
+        "compute_capability": capability and "{}.{}".format(*capability),
+        "memory_mib": memory and memory.total >> 20,
+        "cores": ask(pynvml.nvmlDeviceGetNumGpuCores, handle) or None,
+        "display": None if display is None else bool(display),
+    }
+
+
+def add_multiprocessors(cards: list[Fields], library: str) -> None:
+    # CUDA numbers cards in its own order, unless it is given one.
+    os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(card["uuid"] for card in cards)
+    cuda = ctypes.CDLL(library)
+    if cuda.cuInit(0):
+        return
+    device, count = ctypes.c_int(), ctypes.c_int()
+    for index, card in enumerate(cards):
+        if cuda.cuDeviceGet(ctypes.byref(device), index):
+            continue
+        if not cuda.cuDeviceGetAttribute(ctypes.byref(count), MULTIPROCESSOR_COUNT, device):
+            card["multiprocessors"] = count.value
+
+
+def inventory(count: int, cuda_library: str) -> None:
+    handles = (ask(pynvml.nvmlDeviceGetHandleByIndex, index) for index in range(count))
+    cards = [describe(handle) for handle in handles if handle is not None]
+    cuda = ask(pynvml.nvmlSystemGetCudaDriverVersion)
+    answer = {
+        "driver": ask(pynvml.nvmlSystemGetDriverVersion),
+        "cuda": f"{cuda // 1000}.{cuda % 1000 // 10}" if cuda else None,
+        "cards": cards,
+    }
+    say(answer)
+    if without_cores := [card for card in cards if card["uuid"] and not card["cores"]]:
+        with contextlib.suppress(OSError, AttributeError):
+            add_multiprocessors(without_cores, cuda_library)
+        say(answer)
+
+
+def processes_of(handle: object) -> list[Fields] | None:
+    lists = [
+        ask(pynvml.nvmlDeviceGetComputeRunningProcesses, handle),
+        ask(pynvml.nvmlDeviceGetGraphicsRunningProcesses, handle),
+    ]
+    if lists == [None, None]:
+        return None
+    memory = {process.pid: process.usedGpuMemory for processes in lists for process in processes or ()}
+    return [{"pid": pid, "memory_mib": used and used >> 20} for pid, used in memory.items()]
+
+
+def read(index: int) -> Fields:
+    try:
+        handle = pynvml.nvmlDeviceGetHandleByIndex(index)
+    except pynvml.NVMLError as error:
+        return {"index": index, "problem": str(error)}
+    load, memory = ask(pynvml.nvmlDeviceGetUtilizationRates, handle), memory_of(handle)
+    power, limit = ask(pynvml.nvmlDeviceGetPowerUsage, handle), ask(pynvml.nvmlDeviceGetEnforcedPowerLimit, handle)
+    return {
+        "index": index,
+        "name": ask(pynvml.nvmlDeviceGetName, handle),
+        "load_percent": load and load.gpu,
+        "memory_used_mib": memory and memory.used >> 20,
+        "memory_mib": memory and memory.total >> 20,
+        "temperature_c": ask(pynvml.nvmlDeviceGetTemperature, handle, pynvml.NVML_TEMPERATURE_GPU),
+        "power_w": power and power / 1000,
+        "power_limit_w": limit and limit / 1000,
+        "processes": processes_of(handle),
+    }
+
+
+def say(answer: Fields) -> None:
+    print(json.dumps(answer), flush=True)
+
+
+def main(mode: str, argument: str) -> None:
+    try:
+        pynvml.nvmlInit()
+        count = pynvml.nvmlDeviceGetCount()
+    except pynvml.NVMLError as error:
+        say({"error": error.value, "message": str(error)})
+        return
+    if mode == "inventory":
+        inventory(count, argument)
+        return
+    while True:  # until killed, or until the pipe closes with the parent
+        say({"readings": [read(index) for index in range(count)]})
+        time.sleep(float(argument))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

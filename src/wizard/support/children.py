@@ -1,0 +1,70 @@
+"""Child processes whose output is read line by line, and that can always be ended."""
+
+import contextlib
+import queue
+import subprocess
+import sys
+import threading
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+# Our own children start here: `python -m` would otherwise import a `json.py` from the user's folder.
+PACKAGE_PARENT = Path(__file__).parents[2]
+
+
+def own_module(name: str, *arguments: str) -> list[str]:
+    return [sys.executable, "-m", name, *arguments]
+
+
+class Child:
+    """A running command, with stderr merged into stdout. Leaving its `with` block kills it."""
+
+    def __init__(self, command: Sequence[str], cwd: Path | None = None, env: Mapping[str, str] | None = None) -> None:
+        self._process = subprocess.Popen(
+            command,
+            cwd=cwd,
+            env=env,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            encoding="utf-8",
+            errors="replace",
+        )
+        self._lines: queue.SimpleQueue[str | None] = queue.SimpleQueue()
+        threading.Thread(target=self._pump, daemon=True).start()
+
+    def _pump(self) -> None:
+        assert self._process.stdout
+        with self._process.stdout as output:
+            for line in output:
+                self._lines.put(line.rstrip("\n"))
+        self._lines.put(None)
+
+    def read_line(self, seconds: float) -> str | None:
+        """The next line, or None at the end. Raises TimeoutError when the child stays silent."""
+        try:
+            return self._lines.get(timeout=max(0.0, seconds))
+        except queue.Empty:
+            raise TimeoutError from None
+
+    def exit_code(self) -> int:
+        return self._process.wait()
+
+    def kill(self) -> None:
+        if self._process.poll() is not None:
+            return
+        import psutil
+
+        with contextlib.suppress(psutil.Error):
+            for descendant in psutil.Process(self._process.pid).children(recursive=True):
+                descendant.kill()
+        self._process.kill()
+        # A process stuck inside a driver ignores even this signal.
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(1)
+
+    def __enter__(self) -> "Child":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.kill()

@@ -1,0 +1,43 @@
+"""Failures that a user can act on: each has a cause, a next step and an exit code."""
+
+import errno
+
+
+class WizardError(Exception):
+    exit_code = 1
+
+    def __init__(self, message: str, remedy: str) -> None:
+        super().__init__(message)
+        self.message = message
+        self.remedy = remedy
+
+
+class BadInputError(WizardError):
+    exit_code = 2
+
+
+class NoBuildError(WizardError):
+    exit_code = 3
+
+
+class StoppedError(WizardError):
+    exit_code = 130
+
+    def __init__(self, message: str = "Stopped.", remedy: str = "Run the same command to start again.") -> None:
+        super().__init__(message, remedy)
+
+
+FREE_SPACE = "Free some space (`gpu-setup clean` removes old downloads), or pick a larger disk with --venv."
+
+
+def is_disk_full(error: OSError) -> bool:
+    return error.errno in (errno.ENOSPC, errno.EDQUOT)
+
+
+def from_os_error(error: OSError) -> WizardError:
+    where = f" at {error.filename}" if error.filename else ""
+    if is_disk_full(error):
+        return WizardError(f"The disk is full{where}.", FREE_SPACE)
+    if isinstance(error, PermissionError) or error.errno == errno.EROFS:
+        return WizardError(f"No permission{where}.", "Use a folder that you own, or ask its owner for access.")
+    return WizardError(f"{error.strerror or error}{where}.", "Check that path, then try again.")

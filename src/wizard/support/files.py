@@ -1,0 +1,111 @@
+"""Reading and writing files without losing anything."""
+
+import codecs
+import os
+import shutil
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from wizard.support.errors import BadInputError
+
+MAX_NESTING = 64
+# UTF-32's little-endian mark starts with UTF-16's, so it comes first.
+_MARKED_ENCODINGS = (
+    (codecs.BOM_UTF32_LE, "utf-32-le"),
+    (codecs.BOM_UTF32_BE, "utf-32-be"),
+    (codecs.BOM_UTF16_LE, "utf-16-le"),
+    (codecs.BOM_UTF16_BE, "utf-16-be"),
+    (codecs.BOM_UTF8, "utf-8"),
+)
+
+
+class TextFile(msgspec.Struct, frozen=True):
+    """A file's text with plain line ends, and what it takes to save it as it was found."""
+
+    text: str
+    encoding: str
+    mark: bytes
+    newline: str
+
+    def encode(self, text: str) -> bytes:
+        if not self.text.endswith("\n"):
+            text = text.rstrip("\n")
+        return self.mark + text.replace("\n", self.newline).encode(self.encoding, "surrogateescape")
+
+
+def decode(data: bytes) -> TextFile:
+    """Bytes that are not UTF-8, such as a cp1252 name in a comment, survive a round trip."""
+    mark, encoding = next((pair for pair in _MARKED_ENCODINGS if data.startswith(pair[0])), (b"", "utf-8"))
+    text = data[len(mark) :].decode(encoding, "surrogateescape" if encoding == "utf-8" else "replace")
+    newline = "\r\n" if text.count("\r\n") * 2 > text.count("\n") else "\n"
+    return TextFile(text.replace("\r\n", "\n"), encoding, mark, newline)
+
+
+def read_text(path: Path, limit_mb: int) -> TextFile:
+    limit = limit_mb * 2**20
+    try:
+        with path.open("rb") as file:
+            data = file.read(limit + 1)
+    except OSError as error:
+        raise BadInputError(f"Cannot read {path}: {error.strerror}.", "Check the path and its permissions.") from None
+    if len(data) > limit:
+        raise BadInputError(f"{path} is over the limit of {limit_mb} MB.", "Check that it is the right file.")
+    return decode(data)
+
+
+def parse_toml(text: str, path: Path) -> dict[str, Any]:
+    too_deep = BadInputError(f"{path} nests deeper than the limit of {MAX_NESTING}.", "Flatten it, then try again.")
+    try:
+        table: dict[str, Any] = msgspec.toml.decode(text)
+    except msgspec.DecodeError as error:
+        raise BadInputError(f"{path} is not valid TOML: {error}.", "Correct that line, then try again.") from None
+    except RecursionError:
+        raise too_deep from None
+    level: list[Any] = [table]
+    for _ in range(MAX_NESTING + 1):
+        groups = (item.values() if isinstance(item, dict) else item for item in level)
+        level = [child for group in groups for child in group if isinstance(child, dict | list)]
+    if level:
+        raise too_deep
+    return table
+
+
+def peek(path: Path) -> str:
+    """A small system file's text, or nothing where it is absent or unreadable."""
+    try:
+        return path.read_text(encoding="utf-8", errors="replace").strip()
+    except OSError:
+        return ""
+
+
+def write_atomically(path: Path, data: bytes) -> None:
+    """Replace a file whole or not at all, through its link, keeping its mode and owner."""
+    path = path.resolve()
+    draft = path.with_name(f".{path.name}.{os.getpid()}.tmp")
+    try:
+        with draft.open("wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        if path.exists():
+            shutil.copymode(path, draft)
+            old, new = path.stat(), draft.stat()
+            if new.st_uid == 0 and (old.st_uid, old.st_gid) != (new.st_uid, new.st_gid):
+                shutil.chown(draft, old.st_uid, old.st_gid)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def nearest_existing(path: Path) -> Path:
+    return next(folder for folder in (path, *path.parents) if os.path.exists(folder))
+
+
+def free_bytes(path: Path) -> int:
+    return shutil.disk_usage(nearest_existing(path)).free
+
+
+def tree_bytes(folder: Path) -> int:
+    return sum(os.lstat(Path(parent, name)).st_size for parent, _, names in os.walk(folder) for name in names)

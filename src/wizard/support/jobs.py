@@ -1,0 +1,33 @@
+"""Running work side by side, under a time limit."""
+
+import threading
+import time
+from collections.abc import Callable
+from typing import Generic, TypeVar
+
+T = TypeVar("T")
+
+
+class Job(Generic[T]):
+    """Starts at once, on a daemon thread: unlike a pool's, one that hangs cannot keep the program from ending."""
+
+    def __init__(self, work: Callable[[], T], seconds: float) -> None:
+        self._seconds = seconds
+        self._deadline = time.monotonic() + seconds
+        self._results: list[T] = []
+        self._error: Exception | None = None
+        self._thread = threading.Thread(target=self._run, args=(work,), daemon=True)
+        self._thread.start()
+
+    def _run(self, work: Callable[[], T]) -> None:
+        try:
+            self._results.append(work())
+        except Exception as error:
+            self._error = error
+
+    def result(self) -> T:
+        """The work's answer; raises what it raised, or TimeoutError."""
+        self._thread.join(max(0.0, self._deadline - time.monotonic()))
+        if self._results:
+            return self._results[0]
+        raise self._error or TimeoutError(f"no answer in {self._seconds:g} seconds")

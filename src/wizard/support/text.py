@@ -1,0 +1,53 @@
+"""Words and numbers for people, and making foreign text safe to show."""
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+# Control characters, direction overrides, and the surrogates that stand for undecodable bytes.
+_UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_URL_LOGIN = re.compile(r"(?<=://)[^/\s]*@")
+_URL_QUERY = re.compile(r"(https?://[^\s?]+)\?[^\s)'\"`]+")
+
+
+def redact(text: str) -> str:
+    """Hide what a URL may carry as a secret: its login and its query."""
+    return _URL_QUERY.sub(r"\1?****", _URL_LOGIN.sub("****@", text))
+
+
+def printable(text: str) -> str:
+    """Text that cannot steer a terminal or leak a password."""
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], redact(text))
+
+
+def size(count: int) -> str:
+    if count >= 999_500_000:
+        return f"{count / 1e9:.{0 if count >= 1e11 else 1}f} GB"
+    return f"{count / 1e6:.0f} MB" if count >= 999_500 else f"{count / 1e3:.0f} kB" if count >= 1000 else f"{count} B"
+
+
+def duration(seconds: float) -> str:
+    minutes, rest = divmod(round(seconds), 60)
+    if minutes >= 60:
+        return f"{minutes // 60} h {minutes % 60} min"
+    return f"{minutes} min {rest} s" if minutes else f"{rest} s"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}" + ("" if number == 1 else "s")
+
+
+def listed(items: Iterable[str], word: str = "and") -> str:
+    *most, last = [*items] or [""]
+    return f"{', '.join(most)} {word} {last}" if most else last
+
+
+def sentence(text: str) -> str:
+    return text[:1].upper() + text[1:] + ("" if text.endswith(".") else ".")
+
+
+def short_path(path: str | Path) -> str:
+    home = Path.home()
+    if home.name and Path(path).is_relative_to(home):
+        return str("~" / Path(path).relative_to(home))
+    return str(path)

@@ -1,0 +1,35 @@
+"""Comparing version numbers and ranges."""
+
+import re
+from functools import cache
+
+from packaging.specifiers import SpecifierSet
+
+
+def numbers(version: str) -> tuple[int, ...]:
+    """The leading numbers, for ordering: 570.124.06 is above 570.86.10."""
+    match = re.match(r"\d+(\.\d+)*", version)
+    return tuple(map(int, match[0].split("."))) if match else ()
+
+
+def series(version: str) -> str:
+    return ".".join(map(str, numbers(version)[:2]))
+
+
+def public(version: str) -> str:
+    return version.partition("+")[0]
+
+
+def local_tag(version: str) -> str:
+    return version.partition("+")[2]
+
+
+def allows(version_range: str, version: str) -> bool:
+    """Whether a range admits a version. A range is PEP 440 specifiers, with `||` between alternatives."""
+    return any(choice.contains(public(version), prereleases=True) for choice in alternatives(version_range))
+
+
+@cache
+def alternatives(version_range: str) -> tuple[SpecifierSet, ...]:
+    """Raises ValueError on a malformed range. Build tags are dropped: which build to take is another question."""
+    return tuple(SpecifierSet(re.sub(r"\+[\w.]+", "", part)) for part in version_range.split("||"))

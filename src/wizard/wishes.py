@@ -1,0 +1,64 @@
+"""What the user asked for, on the command line or in the wizard."""
+
+import re
+from pathlib import Path
+
+import msgspec
+
+from wizard.support.errors import BadInputError
+from wizard.support.versions import alternatives, local_tag
+
+VARIANT = re.compile(r"cpu|xpu|cu\d{3}|rocm\d+(\.\d+)+")
+
+
+class Wishes(msgspec.Struct, frozen=True, kw_only=True):
+    python: str | None = None
+    venv: Path | None = None
+    project: Path | None = None
+    torch: str = ""
+    """A version range; empty for any."""
+    variant: str | None = None
+    packages: tuple[str, ...] = ()
+    """More requirements, as PEP 508 strings."""
+    torch_index: str | None = None
+    wheelhouse: Path | None = None
+    offline: bool = False
+    lock: bool = True
+
+
+def parse_torch(spec: str, variant: str | None) -> tuple[str, str | None]:
+    """The range and variant meant by `2.6`, `2.6.0`, `2.6.0+cu124` or `>=2.4,<2.7`, and by `--variant`."""
+    text = re.sub(r"^(torch|v)", "", spec.strip().lower()).strip()
+    variant = variant and variant.strip().lower()
+    if tag := local_tag(text):
+        if variant not in (None, tag):
+            raise BadInputError(f"--torch names the {tag} build, but --variant names {variant}.", "Drop one of them.")
+        text, variant = text.removesuffix(f"+{tag}"), tag
+    if variant is not None and not VARIANT.fullmatch(variant):
+        raise BadInputError(f"'{variant}' is not a PyTorch variant.", "Use a name like cu126, cpu, rocm7.2 or xpu.")
+    if re.fullmatch(r"\d+(\.\d+)?", text):
+        text = f"=={text}.*"
+    elif text[:1].isdigit():
+        text = f"=={text}"
+    try:
+        alternatives(text)
+    except ValueError:
+        raise BadInputError(
+            f"'{spec}' is not a version or a range.", "Write it like --torch 2.6, --torch 2.6.0 or --torch '>=2.4,<2.7'."
+        ) from None
+    return text, variant
+
+
+def check_package(requirement: str) -> str:
+    from packaging.requirements import InvalidRequirement, Requirement
+
+    remedy = "Write it like --with matplotlib or --with 'numpy<2', once for each package."
+    try:
+        parsed = Requirement(requirement)
+    except InvalidRequirement:
+        raise BadInputError(f"'{requirement}' is not a package name or requirement.", remedy) from None
+    if parsed.url:
+        raise BadInputError(f"--with takes names, not addresses: '{requirement}'.", remedy)
+    if parsed.name.lower() == "torch":
+        raise BadInputError("torch is always installed.", "Choose its version with --torch.")
+    return str(parsed)
