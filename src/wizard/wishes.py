@@ -44,7 +44,8 @@ def parse_torch(spec: str, variant: str | None) -> tuple[str, str | None]:
         alternatives(text)
     except ValueError:
         raise BadInputError(
-            f"'{spec}' is not a version or a range.", "Write it like --torch 2.6, --torch 2.6.0 or --torch '>=2.4,<2.7'."
+            f"'{spec}' is not a version or a range.",
+            "Write it like --torch 2.6, --torch 2.6.0 or --torch '>=2.4,<2.7'.",
         ) from None
     return text, variant
 

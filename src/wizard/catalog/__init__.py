@@ -61,6 +61,7 @@ class Architecture(Struct, frozen=True):
     first_branch: int
     last_branch: int | None = None
     open_modules: bool = True
+    open_only: bool = False
 
 
 class PciRange(Struct, frozen=True, array_like=True):
@@ -90,6 +91,7 @@ class Catalog(Struct, frozen=True):
     cuda_majors: dict[int, CudaMajor]
     full_support: dict[str, int]
     cudnn_rules: tuple[CudnnRule, ...]
+    own_kernels_until: dict[int, str]
     cores_per_sm: dict[int, int]
     pci: tuple[PciRange, ...]
 

@@ -83,10 +83,12 @@ class Interpreter(Struct, frozen=True, kw_only=True):
     implementation: str = "cpython"
     free_threaded: bool = False
     glibc: Dotted | None = None
+    musl: bool = False
     macos: Dotted | None = None
     kind: Literal["system", "venv", "conda"] = "system"
     externally_managed: bool = False
     prefix: str = ""
+    scripts: str = ""
     site_packages: tuple[str, ...] = ()
 
     @property
@@ -100,17 +102,17 @@ class Interpreter(Struct, frozen=True, kw_only=True):
 
 
 class Package(Struct, frozen=True, kw_only=True):
-    """An installed distribution. Size, damage and overlaps are read only for PyTorch's own stack."""
+    """An installed distribution. Size and damage are read only for PyTorch's own stack."""
 
     name: str
     version: str
     requires: tuple[str, ...] = ()
     installer: str | None = None
+    removable: bool = True
+    """False where another package manager owns it, or nothing lists its files."""
     variant: str | None = None
     bytes: int | None = None
     damaged: bool = False
-    overlaps: tuple[str, ...] = ()
-    """Other packages that claim one of its files."""
 
 
 class Target(Struct, frozen=True, kw_only=True):
@@ -147,8 +149,11 @@ class Project(Struct, frozen=True, kw_only=True):
     python: str = ""
     pinned_python: str | None = None
     limits: tuple[Limit, ...] = ()
+    mentions: tuple[str, ...] = ()
+    """Which of torch and its companions it names anywhere, extras and groups included."""
     locked: dict[str, tuple[str, ...]] = {}
     """The locked versions of torch and its companions."""
+    in_workspace: bool = False
     problem: str | None = None
 
 

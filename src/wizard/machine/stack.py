@@ -1,10 +1,10 @@
 """Which packages make up PyTorch, and what installed packages ask of each other."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
-from wizard.machine import Interpreter, Package
-from wizard.support.versions import series
+from wizard.machine import Interpreter, Package, Project
+from wizard.support.versions import allows, series
 
 COMPANIONS = ("torchvision", "torchaudio")
 FAMILY = ("torch", *COMPANIONS)
@@ -19,6 +19,10 @@ _MARKER_PLATFORMS = {"linux": ("linux", "Linux"), "windows": ("win32", "Windows"
 
 def canonical(name: str) -> str:
     return re.sub(r"[-_.]+", "-", name).lower()
+
+
+def name_in(requirement: str) -> str:
+    return canonical(re.split(r"[^\w.-]", requirement.strip(), maxsplit=1)[0])
 
 
 def in_stack(name: str) -> bool:
@@ -80,3 +84,30 @@ def needs(package: Package, python: Interpreter) -> Iterator[tuple[str, str]]:
             continue
         if marker_holds(str(requirement.marker or ""), python):
             yield canonical(requirement.name), str(requirement.specifier)
+
+
+def needed_by(roots: Iterable[str], packages: Iterable[Package], python: Interpreter) -> set[str]:
+    """The roots, and all that they require, directly or not."""
+    by_name = {package.name: package for package in packages}
+    reached: set[str] = set()
+    waiting = list(roots)
+    while waiting:
+        if (name := waiting.pop()) not in reached:
+            reached.add(name)
+            waiting += [needed for needed, _ in needs(by_name[name], python)] if name in by_name else []
+    return reached
+
+
+def project_ranges(project: Project | None, name: str, python: Interpreter) -> list[str]:
+    """The ranges that the project puts on a package, for that interpreter."""
+    limits = project.limits if project else ()
+    return [
+        limit.range for limit in limits if limit.name == name and limit.range and marker_holds(limit.marker, python)
+    ]
+
+
+def suits_project(python: Interpreter, project: Project | None) -> bool:
+    if not project:
+        return True
+    pinned = f"=={project.pinned_python}.*" if project.pinned_python else ""
+    return allows(project.python, python.version) and allows(pinned, python.version)

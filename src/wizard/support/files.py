@@ -1,6 +1,7 @@
 """Reading and writing files without losing anything."""
 
 import codecs
+import contextlib
 import os
 import shutil
 from pathlib import Path
@@ -103,9 +104,14 @@ def nearest_existing(path: Path) -> Path:
     return next(folder for folder in (path, *path.parents) if os.path.exists(folder))
 
 
-def free_bytes(path: Path) -> int:
-    return shutil.disk_usage(nearest_existing(path)).free
+def free_bytes(path: Path | str) -> int:
+    return shutil.disk_usage(nearest_existing(Path(path))).free
 
 
 def tree_bytes(folder: Path) -> int:
-    return sum(os.lstat(Path(parent, name)).st_size for parent, _, names in os.walk(folder) for name in names)
+    total = 0
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            with contextlib.suppress(FileNotFoundError):  # the folder may be in use
+                total += os.lstat(os.path.join(parent, name)).st_size
+    return total

@@ -1,5 +1,6 @@
 """Words and numbers for people, and making foreign text safe to show."""
 
+import os
 import re
 from collections.abc import Iterable
 from pathlib import Path
@@ -18,6 +19,11 @@ def redact(text: str) -> str:
 def printable(text: str) -> str:
     """Text that cannot steer a terminal or leak a password."""
     return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], redact(text))
+
+
+def as_typed(text: str) -> str:
+    """Advice that names `gpu-setup`, as it must be typed when the wizard was started from a clone."""
+    return text.replace("`gpu-setup", "`" + os.environ.get("GPU_SETUP_COMMAND", "gpu-setup"))
 
 
 def size(count: int) -> str:

@@ -1,0 +1,82 @@
+"""One change that can describe, apply and undo itself."""
+
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import ClassVar, Literal, Protocol
+
+from msgspec import Struct
+
+from wizard.sources.settings import Settings
+from wizard.support.children import Child
+from wizard.support.errors import FREE_SPACE, WizardError
+
+Undo = Literal["exact", "best-effort", "none"]
+_TICK_SECONDS = 0.5
+_SHOWN_LINES = 12
+
+
+class Workspace(Protocol):
+    """What the runner lends an action."""
+
+    folder: Path
+    """The action's own quarantine, which outlives the run."""
+    settings: Settings
+
+    def log(self, line: str) -> None: ...
+
+    def note(self, text: str) -> None:
+        """Something that the user should read at the end."""
+
+    def progress(self, done: int, total: int) -> None: ...
+
+    def check_stop(self) -> None:
+        """Raises StoppedError when the user has asked to stop."""
+
+
+class Action(Struct, frozen=True, kw_only=True, tag_field="kind"):
+    needs_root: ClassVar[bool] = False
+    undo: ClassVar[Undo] = "exact"
+
+    def summary(self) -> str:
+        raise NotImplementedError
+
+    def details(self) -> list[str]:
+        return []
+
+    def apply(self, work: Workspace) -> None:
+        raise NotImplementedError
+
+    def revert(self, work: Workspace) -> None:
+        """Must cope with an `apply`, or an earlier `revert`, that was killed at any point."""
+        raise NotImplementedError
+
+
+def run_tool(
+    work: Workspace,
+    command: Sequence[str],
+    folder: Path,
+    variables: Mapping[str, str],
+    failure: WizardError,
+    tick: Callable[[], None] = lambda: None,
+) -> list[str]:
+    """Runs it to its end, with its output in the log. A failure quotes the tool's own last words."""
+    lines: list[str] = []
+    work.log("$ " + " ".join([Path(command[0]).name, *command[1:]]))
+    with Child(command, cwd=folder, env=variables) as child:
+        while True:
+            work.check_stop()
+            try:
+                if (line := child.read_line(_TICK_SECONDS)) is None:
+                    break
+            except TimeoutError:
+                tick()
+            else:
+                if line.strip():
+                    lines.append(line)
+                    work.log(line)
+        if child.exit_code() == 0:
+            return lines
+    said = "\n".join(lines[-_SHOWN_LINES:])
+    if "No space left" in said or "quota exceeded" in said or "not enough space" in said:
+        raise WizardError("The disk is full.", FREE_SPACE)
+    raise WizardError(f"{failure.message}\n{said}", failure.remedy)

@@ -1,0 +1,190 @@
+"""Fetching, removing and installing packages."""
+
+import html
+import shutil
+import zipfile
+from collections.abc import Sequence
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from wizard.actions import quarantine
+from wizard.actions.base import Action, Workspace, run_tool
+from wizard.actions.site import Site
+from wizard.environments.installed import read_packages
+from wizard.machine.stack import FAMILY, in_stack, needed_by
+from wizard.sources import Wheel
+from wizard.sources.download import Downloader, missing_bytes, wheel_path
+from wizard.sources.uv import plain_environment, uv_command
+from wizard.support.errors import FREE_SPACE, WizardError
+from wizard.support.files import free_bytes, tree_bytes, write_atomically
+from wizard.support.text import counted, listed, size
+
+# Beside the environment, uv can link files where it would otherwise copy them.
+_SCRATCH = ".gpu-setup-scratch"
+
+
+class Installed(Struct, frozen=True):
+    name: str
+    version: str
+    bytes: int | None = None
+
+
+def _named(packages: Sequence[Wheel | Installed]) -> str:
+    main = [each for each in packages if each.name in FAMILY] or list(packages[:1])
+    more = [f"{len(packages) - len(main)} more"] if len(packages) > len(main) else []
+    return listed([*(f"{each.name} {each.version}" for each in main), *more])
+
+
+def _lines(packages: Sequence[Wheel | Installed]) -> list[str]:
+    largest_first = sorted(packages, key=lambda each: -(each.bytes or 0))
+    return [f"{each.name} {each.version}" + (f", {size(each.bytes)}" if each.bytes else "") for each in largest_first]
+
+
+class Download(Action, frozen=True, kw_only=True, tag="download"):
+    wheels: tuple[Wheel, ...]
+
+    def summary(self) -> str:
+        remote = [wheel for wheel in self.wheels if not wheel.is_local]
+        if not remote:
+            return f"Check {counted(len(self.wheels), 'wheel')} on this disk"
+        total = sum(wheel.bytes or 0 for wheel in remote)
+        known = "" if all(wheel.bytes for wheel in remote) else "over "
+        amount = f" ({known}{size(total)})" if total else ""
+        local = f", and {len(self.wheels) - len(remote)} on this disk" if len(remote) < len(self.wheels) else ""
+        return f"Download and check {counted(len(remote), 'wheel')}{amount}{local}"
+
+    def apply(self, work: Workspace) -> None:
+        total = missing_bytes(self.wheels)
+
+        def report(done: int) -> None:
+            work.check_stop()
+            work.progress(done, total)
+
+        Downloader(work.settings, work.log).fetch(self.wheels, report)
+
+    def revert(self, work: Workspace) -> None:
+        """Downloads stay in the cache, for the next try."""
+
+
+class RemovePackages(Action, frozen=True, kw_only=True, tag="remove-packages"):
+    python: str
+    packages: tuple[Installed, ...]
+
+    def summary(self) -> str:
+        return f"Move {_named(self.packages)} to quarantine"
+
+    def details(self) -> list[str]:
+        return _lines(self.packages)
+
+    def apply(self, work: Workspace) -> None:
+        site = Site(self.python)
+        versions = site.versions()
+        if changed := [each.name for each in self.packages if versions.get(each.name) != each.version]:
+            raise WizardError(f"{listed(changed)} changed after the plan was made.", "Run gpu-setup again.")
+        names = {package.name for package in self.packages}
+        for distribution, files in site.own_files([each for each in site.installed() if each.name in names]).items():
+            work.log(f"Moving {distribution.name} {distribution.version} to quarantine")
+            site.set_aside(files, work.folder / "packages" / distribution.folder.name, work)
+
+    def revert(self, work: Workspace) -> None:
+        if any(work.folder.glob("packages/*")):
+            _existing_site(self.python).restore_packages(work.folder / "packages", work)
+
+
+def _existing_site(python: str) -> Site:
+    if not Path(python).exists():
+        raise WizardError(
+            f"The environment of {python} is gone.", "Put it back, or drop the run with `gpu-setup clean`."
+        )
+    return Site(python)
+
+
+class _Manifest(Struct):
+    """Written before uv starts, so that an install that was cut short can be taken out too."""
+
+    before: list[str]
+    paths: dict[str, list[str]]
+
+
+class InstallPackages(Action, frozen=True, kw_only=True, tag="install-packages"):
+    python: str
+    wheels: tuple[Wheel, ...]
+    replaced: tuple[str, ...] = ()
+
+    def summary(self) -> str:
+        return f"Install {_named(self.wheels)}"
+
+    def details(self) -> list[str]:
+        return _lines(self.wheels)
+
+    def apply(self, work: Workspace) -> None:
+        site = Site(self.python)
+        before = site.versions()
+        if present := [wheel.name for wheel in self.wheels if wheel.name in before]:
+            raise WizardError(f"{listed(present)} appeared after the plan was made.", "Run gpu-setup again.")
+        try:
+            contents = {wheel.name: site.paths_in(wheel_path(wheel)) for wheel in self.wheels}
+        except zipfile.BadZipFile as error:
+            raise WizardError(f"A wheel is damaged: {error}.", "Run `gpu-setup clean`, then try again.") from None
+        total = sum(unpacked for _, unpacked in contents.values())
+        if total > (free := free_bytes(site.root)):
+            raise WizardError(f"The packages take {size(total)}, and the disk has {size(free)} free.", FREE_SPACE)
+
+        in_the_way = quarantine.files_below(site.root, (path for paths, _ in contents.values() for path in paths))
+        site.set_aside(in_the_way, work.folder / "overwritten", work)
+        manifest = _Manifest(sorted(before), {name: sorted(map(str, paths)) for name, (paths, _) in contents.items()})
+        write_atomically(work.folder / "manifest.json", msgspec.json.encode(manifest))
+        self._run_uv(site, total, work)
+        after = site.versions()
+        if absent := [wheel.name for wheel in self.wheels if wheel.name not in after]:
+            raise WizardError(
+                f"uv reported success, but {listed(absent)} is not there.", "Read the log, and try again."
+            )
+
+    def _run_uv(self, site: Site, total: int, work: Workspace) -> None:
+        # Installed by name from a page of exactly these files: given as paths, `pip freeze` would print the paths.
+        page, pins, scratch = work.folder / "wheels.html", work.folder / "pins.txt", site.root / _SCRATCH
+        links = (html.escape(wheel_path(wheel).as_uri()) for wheel in self.wheels)
+        page.write_text("\n".join(f'<a href="{link}">wheel</a>' for link in links), encoding="utf-8")
+        pins.write_text("\n".join(f"{wheel.name}==={wheel.version}" for wheel in self.wheels), encoding="utf-8")
+        command = uv_command("pip", "install", "--no-config", "--no-deps", "--no-index", "--find-links", page.name)
+        command += ["--requirements", pins.name, "--python", self.python, "--link-mode=hardlink"]
+        failure = WizardError("uv could not install the packages.", "Mend what uv names, then try again.")
+        variables = plain_environment() | {"UV_CACHE_DIR": str(scratch), "UV_NO_CACHE": "false"}
+        try:
+            run_tool(work, command, work.folder, variables, failure, lambda: work.progress(tree_bytes(scratch), total))
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)
+
+    def revert(self, work: Workspace) -> None:
+        if not Path(self.python).exists():
+            return
+        site, saved = Site(self.python), work.folder / "manifest.json"
+        shutil.rmtree(site.root / _SCRATCH, ignore_errors=True)
+        if saved.exists():
+            self._take_out(site, msgspec.json.decode(saved.read_bytes(), type=_Manifest), work)
+            saved.unlink()
+        quarantine.restore(site.root, work.folder / "overwritten")
+
+    def _take_out(self, site: Site, manifest: _Manifest, work: Workspace) -> None:
+        ours, now = {wheel.name: wheel.version for wheel in self.wheels}, site.versions()
+        changed = {name for name, version in ours.items() if now.get(name, version) != version}
+        if "torch" in changed:
+            raise WizardError(
+                f"torch was changed to {now['torch']} after this run, and undoing the run would break it.",
+                f"Uninstall it, or put {ours['torch']} back, then run `gpu-setup undo` again.",
+            )
+        later = (now.keys() - ours.keys() - set(manifest.before)) | changed
+        needed = needed_by(later, [each for each in read_packages(site.python) if not in_stack(each.name)], site.python)
+        kept = {name for name in ours.keys() & needed if not in_stack(name) and name not in self.replaced} | changed
+        if kept:
+            work.note(f"Kept {listed(sorted(kept))}: changed since, or needed by what was installed since.")
+        leaving = [each for each in site.installed() if each.name in ours.keys() - kept]
+        staying = {path for each in site.installed() if each.name in later | kept for path in each.files()}
+        paths = {Path(path) for name in ours.keys() - kept for path in manifest.paths[name]}
+        paths |= {path for each in leaving for path in each.files()}
+        work.log(f"Removing {counted(len(ours) - len(kept), 'package')}")
+        site.delete(quarantine.files_below(site.root, paths - staying))
+        site.prune(paths)

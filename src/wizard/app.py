@@ -1,0 +1,64 @@
+"""The full-screen front ends."""
+
+from pathlib import Path
+from typing import ClassVar
+
+from textual.app import App
+from textual.binding import Binding, BindingType
+
+from wizard.flow import Flow
+from wizard.monitor import Monitor
+from wizard.screens import Parting
+from wizard.screens.overlays import MonitorScreen
+from wizard.screens.shell import Shell
+from wizard.support.errors import StoppedError
+
+
+class _Base(App[Parting]):
+    CSS_PATH = Path(__file__).with_name("app.tcss")
+    TITLE = "gpu-setup"
+    ENABLE_COMMAND_PALETTE = False
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("ctrl+c,ctrl+q", "interrupt", show=False, priority=True)]
+
+    def __init__(self, monitor: Monitor) -> None:
+        super().__init__()
+        self.monitor = monitor
+        self.animation_level = "none"  # it costs bandwidth over SSH
+
+    def on_load(self) -> None:
+        self.monitor.start()
+
+    def on_unmount(self) -> None:
+        self.monitor.stop()
+
+    def action_interrupt(self) -> None:
+        self.exit(Parting(error=StoppedError()))
+
+    def _fatal_error(self) -> None:
+        """Textual would print a traceback with local variables, passwords among them."""
+        self._close_messages_no_wait()
+
+    def run_to_end(self) -> Parting:
+        # Without mouse reports, the terminal's own selection copies the commands shown.
+        parting = self.run(mouse=False)
+        if self._exception:
+            raise self._exception
+        return parting or Parting()
+
+
+class WizardApp(_Base):
+    def __init__(self, flow: Flow) -> None:
+        super().__init__(flow.world.monitor())
+        self.shell = Shell(flow, self.monitor)
+
+    def get_default_screen(self) -> Shell:
+        return self.shell
+
+    def action_interrupt(self) -> None:
+        if not self.shell.view.interrupt():
+            super().action_interrupt()
+
+
+class MonitorApp(_Base):
+    def get_default_screen(self) -> MonitorScreen:
+        return MonitorScreen(self.monitor, alone=True)

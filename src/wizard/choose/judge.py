@@ -1,0 +1,117 @@
+"""What stands between a build and this machine, and what is merely in doubt."""
+
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+from packaging.requirements import Requirement
+
+from wizard.catalog import Catalog
+from wizard.choose.candidates import Candidate, Obstacle
+from wizard.choose.driver import architecture_of, driver_for, last_branch, usable_driver
+from wizard.machine import Gpu, Machine
+from wizard.machine.stack import FAMILY, canonical, project_ranges
+from wizard.support.versions import allows, numbers, series
+from wizard.wishes import Wishes
+
+USE_CPU = "use the CPU with --variant cpu"
+
+
+class Judge:
+    def __init__(self, machine: Machine, wishes: Wishes, catalog: Catalog) -> None:
+        self._machine, self._wishes, self._catalog = machine, wishes, catalog
+        self._python = machine.target.python
+        self._cards = tuple({gpu.name: gpu for gpu in machine.cuda_cards}.values())
+        self._project_ranges = {name: project_ranges(machine.project, name, self._python) for name in FAMILY}
+        self._asked = {canonical(each.name): str(each.specifier) for each in map(Requirement, wishes.packages)}
+        self._last_branch = last_branch(machine, catalog)
+        # A driver that is still to be installed will be the newest of its branch.
+        self._driver = usable_driver(machine, catalog) or f"{driver_for(machine, catalog).branch}.9999"
+        self.branch = numbers(self._driver)[0]
+
+    def judged(self, candidate: Candidate) -> Candidate:
+        checks = [self._preferences, self._software, *([self._hardware] if self._cards else [])]
+        obstacles = tuple(obstacle for check in checks for obstacle in check(candidate))
+        return replace(candidate, obstacles=obstacles, doubts=tuple(self._doubts(candidate)))
+
+    def _preferences(self, candidate: Candidate) -> Iterator[Obstacle]:
+        wishes, release = self._wishes, self._catalog.release(candidate.version)
+        if not allows(wishes.torch, candidate.version):
+            yield Obstacle("asked", f"is outside --torch {wishes.torch}", f"ask for --torch {candidate.version}")
+        if wishes.variant not in (None, candidate.variant):
+            yield Obstacle("asked", f"is not --variant {wishes.variant}", f"ask for --variant {candidate.variant}")
+        for name in FAMILY:
+            version = candidate.version if name == "torch" else release and release.version_of(name)
+            if not isinstance(version, str):
+                continue
+            subject = "is" if name == "torch" else f"goes with {name} {version}, which is"
+            if not allows(self._asked.get(name, ""), version):
+                yield Obstacle("asked", f"{subject} outside --with {name}{self._asked[name]}", f"ask for --with {name}")
+            for wanted in self._project_ranges[name]:
+                if not allows(wanted, version):
+                    lift = f"let pyproject.toml allow {name} {version}"
+                    yield Obstacle("project", f"{subject} outside the project's range, {name}{wanted}", lift)
+
+    def _software(self, candidate: Candidate) -> Iterator[Obstacle]:
+        python, release, glibc = self._python, self._catalog.release(candidate.version), candidate.build.glibc
+        if candidate.installed or (candidate.offer and candidate.offer.wheel.url):
+            return  # the wheel's own tags have the last word
+        pythons = release.pythons(python.platform) if release else []
+        if pythons and (python.abi not in pythons or python.implementation != "cpython"):
+            nearest = min(pythons, key=lambda each: (abs(numbers(each)[1] - numbers(python.version)[1]), each))
+            name = "Python" if python.implementation == "cpython" else python.implementation
+            lift = f"use Python {nearest} in a new environment (--python {nearest} --venv DIR)"
+            yield Obstacle("python", f"has no wheel for {name} {python.abi}", lift)
+        if python.musl:
+            yield Obstacle("system", "needs glibc, and this system has musl", "use a system such as Debian or Ubuntu")
+        elif glibc and python.glibc and numbers(python.glibc) < numbers(glibc):
+            yield Obstacle("system", f"needs glibc {glibc}, and this system has {python.glibc}", "upgrade the system")
+        if release and python.macos and numbers(python.macos)[0] < release.macos:
+            yield Obstacle("system", f"needs macOS {release.macos}", "upgrade macOS")
+
+    def _hardware(self, candidate: Candidate) -> Iterator[Obstacle]:
+        if not (cuda := candidate.build.cuda):
+            return
+        for gpu in self._cards:
+            if problem := self._card_problem(candidate, gpu):
+                lift = f"take the {gpu.short_name} out of the machine or {USE_CPU}" if self._cards[1:] else USE_CPU
+                yield Obstacle("card", problem, lift)
+        major = self._catalog.cuda_majors.get(numbers(cuda)[0])
+        floor = major.driver.get(self._python.os) if major else None
+        if floor and numbers(self._driver) < numbers(floor):
+            needed = numbers(floor)[0]
+            text = f"needs driver {floor if needed == self.branch else needed} or newer"
+            if self._last_branch and self._last_branch < needed:
+                yield Obstacle("card", f"{text}, and the card's drivers end at {self._last_branch}", USE_CPU)
+            else:
+                branch = driver_for(self._machine, self._catalog, needed).branch
+                yield Obstacle("driver", text, f"update the NVIDIA driver from {self.branch} to {branch}", branch)
+
+    def _card_problem(self, candidate: Candidate, gpu: Gpu) -> str | None:
+        build, cuda = candidate.build, numbers(candidate.build.cuda or "")
+        if not (architecture := architecture_of(gpu, self._catalog)):
+            return None
+        sm = gpu.sm or architecture.sm[0]
+        card = f"the {gpu.short_name} (compute capability {sm // 10}.{sm % 10})"
+        major = self._catalog.cuda_majors.get(cuda[0])
+        # Kernels serve later cards of their own major version: sm_86 runs on 8.9.
+        portable = cuda >= numbers(self._catalog.own_kernels_until.get(sm, "0"))
+        serves = (each == sm or (portable and each // 10 == sm // 10 and each < sm) for each in build.sm or (sm,))
+        if not any(serves) or (major and sm < major.min_sm):
+            return f"has no kernels for {card}"
+        rule = self._catalog.cudnn_rule(build.cudnn) if build.cudnn else None
+        return f"has a cuDNN that dropped {card}" if rule and sm < rule.min_sm else None
+
+    def _doubts(self, candidate: Candidate) -> Iterator[str]:
+        build = candidate.build
+        if build.unconfirmed and not candidate.at_hand:
+            yield "is not known to be published"
+        if not build.cuda or not self._cards:
+            return
+        if build.sm is None:
+            yield "is not in the catalog, so only the tests will tell"
+        for gpu in self._cards:
+            if not architecture_of(gpu, self._catalog):
+                yield f"may lack kernels for the {gpu.short_name}, which is not in the catalog; the tests will tell"
+        rule = self._catalog.cudnn_rule(build.cudnn) if build.cudnn else None
+        if build.cudnn and rule and self.branch < (rule.disputed_branch or 0):
+            yield f"has cuDNN {series(build.cudnn)}, for which NVIDIA asks for driver {rule.disputed_branch}"

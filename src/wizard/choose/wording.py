@@ -1,0 +1,144 @@
+"""A decision in words: why this build, why not the others, and what to change when none fits."""
+
+from collections.abc import Iterator, Sequence
+
+from wizard.choose.candidates import Candidate
+from wizard.choose.driver import DriverChange
+from wizard.machine import Machine
+from wizard.machine.stack import suits_project
+from wizard.sources import Stock
+from wizard.support.errors import NoBuildError
+from wizard.support.text import listed, sentence
+from wizard.support.versions import numbers, series
+from wizard.wishes import Wishes
+
+# How much it takes to lift each kind of obstacle. The user's own limits are held for as long as possible.
+_EFFORT = {"python": 1, "driver": 2, "system": 4, "card": 8, "project": 32, "asked": 64}
+_PREFERENCES = ("asked", "project")
+
+
+def card_names(machine: Machine) -> str:
+    names = list(dict.fromkeys(gpu.short_name for gpu in machine.cuda_cards))
+    return listed(names) if len(names) < 3 else f"{len(machine.cuda_cards)} cards"
+
+
+def _effort(candidate: Candidate) -> tuple[int, int]:
+    return sum(_EFFORT[obstacle.kind] for obstacle in candidate.obstacles), len(candidate.doubts)
+
+
+def nearest_miss(candidates: Sequence[Candidate]) -> Candidate | None:
+    return min(candidates, key=_effort, default=None)
+
+
+def reasons(
+    chosen: Candidate, wanted: Sequence[Candidate], machine: Machine, branch: int, stock: Stock | None
+) -> Iterator[str]:
+    on_gpu = bool(chosen.build.cuda and machine.cuda_cards)
+    newer = [each for each in wanted if numbers(each.version) > numbers(chosen.version)]
+    limited = any(obstacle.kind in _PREFERENCES for each in newer for obstacle in each.obstacles)
+    missed = any(_is_missed(each, stock) for each in newer) and chosen.at_hand
+    scope = (" at hand" if missed else "") + (" in the range asked for" if limited else "")
+    where = f"the {card_names(machine)} with driver {branch}" if on_gpu else f"Python {machine.target.python.abi}"
+    if chosen.installed:
+        yield f"It is installed already, and no newer build{scope} is sure to run on {where}."
+    else:
+        yield f"It is the newest build{scope} that runs on {where}."
+    if on_gpu:
+        yield "It brings CUDA and cuDNN with it: no toolkit, no root."
+    elif chosen not in wanted:
+        yield "It is made for a GPU, but runs on the CPU too."
+    elif chosen.variant == "cpu" and not machine.cuda_cards:
+        yield "No NVIDIA card was found, so it will use the CPU."
+    yield from (f"It {doubt}." for doubt in chosen.doubts)
+    if newer and not limited and (miss := nearest_miss([each for each in newer if each.version == newer[0].version])):
+        yield f"{miss.name} {_objection(miss, chosen, stock)}."
+    unlocked = [each for each in newer if each.obstacles and all(obstacle.branch for obstacle in each.obstacles)]
+    if unlocked and unlocked[0].version != newer[0].version:
+        yield f"A newer driver would allow PyTorch {unlocked[0].version}."
+
+
+def _is_missed(candidate: Candidate, stock: Stock | None) -> bool:
+    return stock is not None and not candidate.obstacles and not candidate.at_hand
+
+
+def _objection(candidate: Candidate, chosen: Candidate | None, stock: Stock | None) -> str:
+    if objections := [obstacle.text for obstacle in candidate.obstacles]:
+        return ", and ".join(objections[:2])
+    if _is_missed(candidate, stock) and (chosen is None or chosen.at_hand):
+        return "is not on offer" if stock and stock.complete else "cannot be fetched now"
+    if candidate.doubts or chosen is None:
+        return ", and ".join(candidate.doubts) or "would work"
+    if candidate.variant == "cpu" != chosen.variant:
+        return "would leave the GPU unused"
+    if candidate.version != chosen.version:
+        return "works, but is older" if numbers(candidate.version) < numbers(chosen.version) else "is not on your index"
+    if chosen.installed:
+        return "works, but is no newer than what is installed"
+    older = numbers(candidate.build.cuda or "") < numbers(chosen.build.cuda or "")
+    return "works, but has an older CUDA" if older else "works, but the driver supports its CUDA only in part"
+
+
+def why_not(
+    chosen: Candidate | None, candidates: Sequence[Candidate], stock: Stock | None
+) -> Iterator[tuple[str, str]]:
+    """A line for each variant of each release series."""
+    seen = {(series(chosen.version), chosen.variant)} if chosen else set()
+    for candidate in candidates:
+        if (key := (series(candidate.version), candidate.variant)) not in seen:
+            seen.add(key)
+            yield candidate.name, _objection(candidate, chosen, stock)
+
+
+def no_build(
+    nearest: Candidate | None,
+    everything: Sequence[Candidate],
+    wanted: Sequence[Candidate],
+    machine: Machine,
+    wishes: Wishes,
+) -> NoBuildError:
+    python = machine.target.python
+    if nearest is None:
+        kind = wishes.variant or ("CUDA" if everything else "official")
+        remedy = "Use the CPU with --variant cpu." if everything else "Use a 64-bit Python on x86-64 or ARM."
+        return NoBuildError(f"PyTorch has no {kind} build for {python.platform}.", remedy)
+    if not nearest.obstacles:
+        source, option = ("wheelhouse", "--wheelhouse") if wishes.wheelhouse else ("PyTorch index", "--torch-index")
+        return NoBuildError(
+            f"The {source} has no build that fits this machine and Python {python.abi}.",
+            f"Add {nearest.name} to it, or name another with {option}.",
+        )
+    lifts = [" and ".join(dict.fromkeys(obstacle.lift for obstacle in nearest.obstacles))]
+    only_unwished = (each for each in wanted if each.obstacles and _kinds(each) <= set(_PREFERENCES))
+    if not _kinds(nearest) & set(_PREFERENCES) and (other := nearest_miss(list(only_unwished))):
+        lifts.append(" and ".join(obstacle.lift for obstacle in other.obstacles))
+    return NoBuildError(
+        f"No PyTorch build fits. The nearest, {nearest.name}, {_objection(nearest, None, None)}.",
+        sentence(", or ".join(lifts)),
+    )
+
+
+def _kinds(candidate: Candidate) -> set[str]:
+    return {obstacle.kind for obstacle in candidate.obstacles}
+
+
+def notes(machine: Machine, change: DriverChange | None, stock: Stock | None) -> Iterator[str]:
+    if stock and stock.index_problem:
+        yield f"The PyTorch index cannot be used: {stock.index_problem}."
+    context, driver, python = machine.context, machine.driver, machine.target.python
+    if change:
+        where = " on Windows" if context.wsl else " on the container's host" if context.container else ""
+        modules = f" with {change.modules} modules" if python.os == "linux" and not context.wsl else ""
+        yield f"To use the GPU, install NVIDIA driver {change.branch}{modules}{where}. gpu-setup does not install it."
+    elif machine.cuda_cards and driver and driver.state != "working":
+        yield "The driver is not working now, so the GPU tests will fail until it does."
+    for gpu in machine.gpus:
+        if gpu.vendor == "nvidia" and gpu not in machine.cuda_cards:
+            yield f"The driver does not serve the {gpu.short_name}, so it is left out."
+    if not machine.cuda_cards:
+        if context.slurm == "login":
+            yield "This is a Slurm login node. For the compute nodes' cards, run gpu-setup in a GPU job."
+        elif any(gpu.vendor == "amd" for gpu in machine.gpus):
+            yield "Builds for AMD cards are not chosen for you. Name one with --variant."
+    if machine.project and not suits_project(python, machine.project):
+        wanted = machine.project.pinned_python or machine.project.python
+        yield f"The project asks for Python {wanted}, and this is {python.version}. Name another with --python."

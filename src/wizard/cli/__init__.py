@@ -1,0 +1,150 @@
+"""The command line. A command's work is imported only when it runs, so that `--help` is quick."""
+
+import importlib
+import io
+import os
+import sys
+from typing import Any
+
+import click
+
+from wizard.cli.options import APPROVAL, BUILD, EXISTING, TARGET, merged, options
+from wizard.cli.outcome import as_wizard_error, conclude
+
+Values = Any
+
+
+def _run(module: str, name: str) -> None:
+    from wizard.cli.session import Session
+
+    context = click.get_current_context()
+    getattr(importlib.import_module(f"wizard.cli.{module}"), name)(Session(merged(context), context.obj))
+
+
+@click.group(invoke_without_command=True, context_settings={"help_option_names": ["-h", "--help"]})
+@options(*TARGET, *BUILD, "no-lock", *APPROVAL, "plain")
+@click.version_option(package_name="gpu-setup")
+def gpu_setup(**_: Values) -> None:
+    """Takes this machine to a PyTorch that is shown to run on its GPU. With no command, starts the wizard."""
+    if not click.get_current_context().invoked_subcommand:
+        _run("setup_commands", "wizard")
+
+
+@gpu_setup.command()
+@options(*TARGET, "machine", "offline")
+def detect(**_: Values) -> None:
+    """Show the cards, driver, toolkits, Pythons and project."""
+    _run("setup_commands", "detect")
+
+
+@gpu_setup.command()
+@options(*TARGET, *BUILD, *APPROVAL)
+@click.option("--why", is_flag=True, help="Also say why each other build was not chosen.")
+def plan(**_: Values) -> None:
+    """Show the choice, the reasons and the actions."""
+    _run("setup_commands", "plan")
+
+
+@gpu_setup.command()
+@options(*TARGET, *BUILD, *APPROVAL)
+@click.option("--no-verify", is_flag=True, help="Skip the smoke tests.")
+def install(**_: Values) -> None:
+    """Carry out that plan, then run the smoke tests."""
+    _run("setup_commands", "install")
+
+
+@gpu_setup.command()
+@click.argument("folder", metavar="[DIR]", required=False, type=EXISTING)
+@options(*TARGET, *BUILD, "no-lock", *APPROVAL)
+def project(**_: Values) -> None:
+    """Write the choice into a uv or Poetry project; lock and sync."""
+    _run("setup_commands", "project")
+
+
+@gpu_setup.command()
+@options(*TARGET, "variant", "offline", "yes")
+def verify(**_: Values) -> None:
+    """Run the smoke tests on each visible card."""
+    _run("setup_commands", "verify")
+
+
+@gpu_setup.command()
+@options("machine", "plain")
+@click.option("--once", is_flag=True, help="Print one reading.")
+def monitor(**_: Values) -> None:
+    """Watch the cards, the CPU, the memory and the disk."""
+    _run("setup_commands", "monitor")
+
+
+@gpu_setup.command()
+@click.argument("name", required=False)
+@options("torch", "variant", "yes", "plain")
+@click.option("--list", is_flag=True, help="List the example machines.")
+def demo(**_: Values) -> None:
+    """Walk the wizard on an example machine. Changes nothing."""
+    _run("setup_commands", "demo")
+
+
+@gpu_setup.command()
+@options()
+def status(**_: Values) -> None:
+    """Show the current run, or the last."""
+    _run("run_commands", "status")
+
+
+@gpu_setup.command()
+@options("torch-index", *APPROVAL)
+def resume(**_: Values) -> None:
+    """Follow the current run, or finish one that was cut short."""
+    _run("run_commands", "resume")
+
+
+@gpu_setup.command()
+@options(*APPROVAL)
+def undo(**_: Values) -> None:
+    """Put back the packages and files from before the last run."""
+    _run("run_commands", "undo")
+
+
+@gpu_setup.command()
+@options()
+def history(**_: Values) -> None:
+    """List the runs so far."""
+    _run("run_commands", "history")
+
+
+@gpu_setup.command()
+@options(*APPROVAL)
+@click.option("--downloads", is_flag=True, help="Only the downloads, so that undo still works.")
+def clean(**_: Values) -> None:
+    """Delete the quarantine and the downloads."""
+    _run("run_commands", "clean")
+
+
+def run(arguments: list[str]) -> int:
+    answer: dict[str, Any] = {}
+    error = None
+    try:
+        with gpu_setup.make_context("gpu-setup", list(arguments), obj=answer) as context:
+            gpu_setup.invoke(context)
+    except click.exceptions.Exit as ending:
+        return ending.exit_code
+    except BrokenPipeError:
+        raise
+    except (Exception, KeyboardInterrupt) as raised:
+        error = as_wizard_error(raised)
+    return conclude(answer, error, "--json" in arguments)
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="replace")
+    try:
+        code = run(sys.argv[1:])
+        sys.stdout.flush()
+    except BrokenPipeError:
+        # The reader has gone, as `head` does; without this, Python complains again on exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        code = 1
+    sys.exit(code)

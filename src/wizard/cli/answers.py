@@ -1,0 +1,87 @@
+"""The JSON that scripts rely on. Names may be added here, but never renamed or removed."""
+
+from typing import Any
+
+from wizard.actions import AnyAction
+from wizard.catalog import load_catalog
+from wizard.choose.candidates import Candidate
+from wizard.flow import Flow, Step
+from wizard.runs import Run
+from wizard.support.versions import public
+from wizard.views.choice import reasons_for
+
+Answer = dict[str, Any]
+
+
+def plan_answer(flow: Flow) -> Answer:
+    """What has been decided and planned so far."""
+    if not (decision := flow.found.decision):
+        return {}
+    plans = [flow.found.plan] if flow.found.plan else []
+    blocker = next((plan.blocker for plan in plans), None)
+    return {
+        "choice": _choice(flow),
+        "reasons": reasons_for(decision, flow.found.chosen),
+        "why_not": [{"build": build, "reason": reason} for build, reason in decision.why_not],
+        "driver_change": decision.driver_change,
+        "target": flow.machine.target.prefix,
+        "actions": [action_answer(action) for plan in plans for action in plan.actions],
+        "notes": [*decision.notes, *(note for plan in plans for note in plan.notes)],
+        "diff": next((plan.diff for plan in plans if plan.diff), None),
+        "blocker": blocker and {"message": blocker.message, "remedy": blocker.remedy},
+    }
+
+
+def outcome_answer(flow: Flow) -> Answer:
+    report = flow.found.report
+    run = {"run": run_answer(flow.runs[-1]) if flow.runs else None} if Step.CHOOSE in flow.steps else {}
+    return run | ({"device": report.device, "tests": report.tests} if report else {})
+
+
+def _torchvision(flow: Flow, chosen: Candidate) -> str | None:
+    if chosen.key not in flow.found.resolved:
+        release = load_catalog().release(chosen.version)
+        return release.torchvision if release else None
+    request, resolution = flow.found.resolved[chosen.key]
+    wheels = (wheel for wheel in request.family if wheel.name not in resolution.left_out)
+    return next((public(wheel.version) for wheel in wheels if wheel.name == "torchvision"), None)
+
+
+def _choice(flow: Flow) -> Answer | None:
+    if not (chosen := flow.found.chosen):
+        return None
+    return {
+        "torch": chosen.version,
+        "variant": chosen.variant,
+        "torchvision": _torchvision(flow, chosen),
+        "cuda": chosen.build.cuda,
+        "cudnn": chosen.build.cudnn,
+        "source": "installed" if chosen.installed else chosen.offer and chosen.offer.origin,
+        "download_bytes": flow.download_bytes(chosen),
+        "doubts": chosen.doubts,
+    }
+
+
+def action_answer(action: AnyAction) -> Answer:
+    return {
+        "summary": action.summary(),
+        "needs_root": action.needs_root,
+        "undo": action.undo,
+        "details": action.details(),
+    }
+
+
+def run_answer(run: Run) -> Answer:
+    status = run.status()
+    plan = status.record.plan
+    stages = zip(plan.actions, status.record.stages, strict=True)
+    return {
+        "id": run.folder.name,
+        "state": status.state,
+        "title": plan.title,
+        "time": plan.time,
+        "target": plan.target,
+        "log": str(run.log),
+        "notes": status.record.notes,
+        "actions": [action_answer(action) | {"stage": stage} for action, stage in stages],
+    }

@@ -1,0 +1,62 @@
+"""The options that commands share. They may stand before the command's name or after it."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+Given = dict[str, Any]
+
+
+class _AbsolutePath(click.Path):
+    """Also expands `~`, which a shell leaves alone after `=`."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if not value:
+            self.fail("The path is empty.", param, ctx)
+        return Path(str(super().convert(os.path.abspath(os.path.expanduser(value)), param, ctx)))
+
+
+EXISTING = _AbsolutePath(exists=True)
+_OPTIONS: dict[str, dict[str, Any]] = {
+    "python": {"metavar": "PATH", "help": "The interpreter to use: a path, a command, or a version."},
+    "venv": {"metavar": "DIR", "type": _AbsolutePath(), "help": "The environment to use, made if it is not there."},
+    "project": {"metavar": "DIR", "type": EXISTING, "help": "The project's folder. Default: the current one."},
+    "torch": {"metavar": "SPEC", "help": "A version or range, such as 2.6 or '>=2.4,<2.7'."},
+    "variant": {"metavar": "NAME", "help": "The build, such as cu126, cpu, rocm7.2 or xpu."},
+    "with": {"metavar": "PACKAGE", "multiple": True, "help": "One more package to install. May be repeated."},
+    "torch-index": {"metavar": "URL", "help": "A mirror of the PyTorch index, holding cu126/torch/ and so on."},
+    "wheelhouse": {"metavar": "DIR", "type": EXISTING, "help": "Choose among, and install from, the wheels here."},
+    "offline": {"is_flag": True, "help": "Use no network."},
+    "machine": {"metavar": "FILE", "type": EXISTING, "help": "Decide for a saved snapshot instead of this machine."},
+    "no-lock": {"is_flag": True, "help": "Edit the project's file, but do not lock or sync."},
+    "yes": {"is_flag": True, "help": "Approve the plan without asking."},
+    "dry-run": {"is_flag": True, "help": "Show the plan, and change nothing."},
+    "plain": {"is_flag": True, "help": "Lines of text instead of a full screen."},
+    "json": {"is_flag": True, "help": "One JSON object on standard output; the rest goes to standard error."},
+}
+TARGET = ("python", "venv", "project")
+BUILD = ("torch", "variant", "with", "torch-index", "wheelhouse", "offline", "machine")
+APPROVAL = ("yes", "dry-run")
+
+
+def options(*names: str) -> Callable[[Command], Command]:
+    def decorate(command: Command) -> Command:
+        for name in reversed((*names, "json")):
+            command = click.option(f"--{name}", *(["-y"] if name == "yes" else []), **_OPTIONS[name])(command)
+        return command
+
+    return decorate
+
+
+def merged(context: click.Context) -> Given:
+    """Every shared option's value, from the command or else from before its name."""
+    before = context.parent.params if context.parent else {}
+    for name, value in before.items():
+        if value and name not in context.params and name != "plain":
+            raise click.UsageError(f"`{context.info_name}` does not take --{name.replace('_', '-')}.", context)
+    names = {name.replace("-", "_") for name in _OPTIONS} | context.params.keys()
+    return {name: context.params.get(name) or before.get(name) for name in names}

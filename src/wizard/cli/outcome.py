@@ -1,0 +1,52 @@
+"""How an invocation ends: one JSON object or a plain message, an exit code, and never a traceback."""
+
+import contextlib
+import json
+import sys
+import traceback
+from typing import Any
+
+import click
+import msgspec
+
+from wizard.machine.snapshot import SCHEMA
+from wizard.support.errors import BadInputError, StoppedError, WizardError, from_os_error
+from wizard.support.folders import state_folder
+from wizard.support.text import as_typed, printable, redact
+
+
+def as_wizard_error(error: BaseException) -> WizardError:
+    if isinstance(error, WizardError):
+        return error
+    if isinstance(error, KeyboardInterrupt | click.Abort):
+        return StoppedError()
+    if isinstance(error, click.UsageError):
+        command = error.ctx.command_path if error.ctx else "gpu-setup"
+        return BadInputError(error.format_message(), f"See `{command} --help`.")
+    if isinstance(error, OSError):
+        return from_os_error(error)
+    log, remedy = state_folder() / "crash.log", "Please report it."
+    with contextlib.suppress(OSError):
+        log.parent.mkdir(parents=True, exist_ok=True)
+        log.write_text(printable("".join(traceback.format_exception(error))), encoding="utf-8")
+        remedy = f"Please report it with {log}. `gpu-setup status` shows whether anything was changed."
+    return WizardError(f"gpu-setup hit a fault of its own: {error!r}.", remedy)
+
+
+def conclude(answer: dict[str, Any], error: WizardError | None, as_json: bool) -> int:
+    if error:
+        print(printable(as_typed(f"{error.message}\nNext: {error.remedy}")), file=sys.stderr)
+    if as_json:
+        failure = {"error": {"message": error.message, "remedy": error.remedy}} if error else {}
+        print(
+            json.dumps(_redacted(msgspec.to_builtins({"schema": SCHEMA} | answer | failure, str_keys=True)), indent=2)
+        )
+    return error.exit_code if error else 0
+
+
+def _redacted(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _redacted(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_redacted(item) for item in value]
+    return redact(value) if isinstance(value, str) else value

@@ -1,0 +1,96 @@
+"""The commands about runs, past and present."""
+
+from pathlib import Path
+
+from wizard.actions import Download
+from wizard.cli.answers import action_answer, run_answer
+from wizard.cli.session import Session
+from wizard.runs import Run
+from wizard.runs import history as runs
+from wizard.runs.journal import Goal
+from wizard.sources.settings import Settings, load_settings
+from wizard.support.text import short_path, size
+from wizard.views import FAINT, STRONG, grid, line, paragraphs
+from wizard.views.plans import actions_view
+from wizard.views.runs import history_view, stage_rows
+
+
+def _say(session: Session, text: str) -> None:
+    session.terminal.show(line(text), gap=False)
+
+
+def _carry_out(session: Session, run: Run, goal: Goal, settings: Settings) -> None:
+    if run.status().state != "running":
+        run.start(goal, settings)
+    outcome = session.terminal.follow(run)
+    session.answer["run"] = run_answer(run)
+    if error := outcome.error():
+        raise error
+
+
+def status(session: Session) -> None:
+    run = runs.unfinished_run() or next(iter(runs.all_runs()), None)
+    session.answer["run"] = run_answer(run) if run else None
+    if not run:
+        _say(session, "No runs yet.")
+        return
+    now = run.status()
+    failure = line(now.record.failures[0].message) if now.record.failures else None
+    log = line(f"Log: {short_path(run.log)}", FAINT)
+    session.terminal.show(paragraphs(history_view([now]), grid(stage_rows(now.record)), failure, log), gap=False)
+
+
+def history(session: Session) -> None:
+    every = runs.all_runs()
+    session.answer["runs"] = [run_answer(run) for run in every]
+    if not session.given["json"]:
+        session.terminal.show(history_view([run.status() for run in every]), gap=False)
+
+
+def resume(session: Session) -> None:
+    session.answer["run"] = None
+    if not (run := runs.unfinished_run()):
+        _say(session, "No run is unfinished.")
+        return
+    now = run.status()
+    session.answer["run"] = run_answer(run)
+    session.terminal.show(paragraphs(line(now.record.plan.title, STRONG), grid(stage_rows(now.record))))
+    if session.given["dry_run"]:
+        return
+    if now.state != "running":
+        session.terminal.approve("Go on with it?")
+    settings = load_settings(session.wishes(), Path.cwd(), Path(now.record.plan.target))
+    _carry_out(session, run, now.record.goal, settings)
+    _say(session, "Finished. `gpu-setup verify` tests the result.")
+
+
+def undo(session: Session) -> None:
+    runs.check_none_running()
+    chosen = runs.runs_to_undo()
+    session.answer.update(run=None, actions=[])
+    for record in (run.record() for run in chosen):
+        in_effect = (record.plan.actions[index] for index in reversed(record.in_effect))
+        actions = [action for action in in_effect if not isinstance(action, Download)]
+        session.answer["actions"] += map(action_answer, actions)
+        heading = line(f"To undo: {record.plan.title}, {short_path(record.plan.target)}", STRONG)
+        session.terminal.show(paragraphs(heading, actions_view(actions)))
+    if not chosen:
+        _say(session, "There is nothing to undo.")
+    elif not session.given["dry_run"]:
+        session.terminal.approve("Undo it?")
+        for run in chosen:
+            _carry_out(session, run, "undo", Settings())
+        _say(session, "Undone.")
+
+
+def clean(session: Session) -> None:
+    quarantine, downloads = runs.cleanable_bytes()
+    with_quarantine = not session.given["downloads"]
+    session.answer.update(quarantine_bytes=quarantine if with_quarantine else 0, downloads_bytes=downloads)
+    _say(session, f"Downloads: {size(downloads)}")
+    if with_quarantine:
+        _say(session, f"Quarantine: {size(quarantine)}. Without it, past runs cannot be undone.")
+    if not session.given["dry_run"]:
+        session.terminal.approve("Delete?", by_default=not with_quarantine)
+        runs.clean(with_quarantine)
+        _say(session, "Deleted.")

@@ -1,0 +1,66 @@
+"""One invocation: its options, where its text goes, and its JSON answer."""
+
+import os
+import sys
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from rich.console import Console
+
+from wizard.cli.options import Given
+from wizard.flow import Flow, Step
+from wizard.plain.terminal import Terminal
+from wizard.support.errors import BadInputError
+from wizard.wishes import Wishes, check_package, parse_torch
+from wizard.worlds.live import LiveWorld
+from wizard.worlds.saved import SnapshotWorld
+
+if TYPE_CHECKING:
+    from wizard.worlds import World
+
+MAX_WIDTH = 100
+
+
+class Session:
+    def __init__(self, given: Given, answer: dict[str, Any]) -> None:
+        self.given, self.answer = given, answer
+        console = Console(stderr=bool(given["json"]), highlight=False)
+        # In a pipe, nothing is wrapped, so that a line can be searched for.
+        console.width = min(console.width, MAX_WIDTH) if console.is_terminal else 10 * MAX_WIDTH
+        self.terminal = Terminal(console, bool(given["yes"]))
+
+    def wishes(self) -> Wishes:
+        given = self.given
+        torch, variant = parse_torch(given["torch"] or "", given["variant"])
+        return Wishes(
+            python=given["python"],
+            venv=given["venv"],
+            project=given["project"],
+            torch=torch,
+            variant=variant,
+            packages=tuple(map(check_package, given["with"] or ())),
+            torch_index=given["torch_index"],
+            wheelhouse=given["wheelhouse"],
+            offline=bool(given["offline"]),
+            lock=not given["no_lock"],
+        )
+
+    def world(self) -> "World":
+        if not (snapshot := self.given["machine"]):
+            return LiveWorld()
+        if self.given["python"] or self.given["venv"]:
+            raise BadInputError("A snapshot has its own environment.", "Leave out --python and --venv.")
+        project = self.given["project"]
+        return SnapshotWorld(snapshot, project.parent if project and project.is_file() else project)
+
+    def flow(self, steps: Sequence[Step] = tuple(Step), world: "World | None" = None) -> Flow:
+        return Flow(world or self.world(), self.wishes(), steps, bool(self.given["dry_run"]))
+
+    @property
+    def can_draw(self) -> bool:
+        """Whether a full screen was not declined, and the terminal can show one."""
+        if self.given["plain"] or self.given["json"] or not (self.terminal.attended and sys.stdout.isatty()):
+            return False
+        console = self.terminal.console
+        capable = os.environ.get("TERM") not in ("dumb", "unknown") and not console.legacy_windows
+        return capable and console.encoding.startswith("utf") and console.width >= 40 and console.height >= 12

@@ -1,0 +1,121 @@
+"""The commands that drive the flow."""
+
+from pathlib import Path
+
+import msgspec
+
+from wizard.cli.answers import outcome_answer, plan_answer
+from wizard.cli.session import Session
+from wizard.flow import Flow, Step
+from wizard.plain.steps import PlainWizard
+from wizard.probe.target import work_folder
+from wizard.runs.history import unfinished_run
+from wizard.support.errors import BadInputError
+from wizard.views import COMMAND, grid, line
+from wizard.views.choice import why_not_view
+from wizard.views.machine import machine_view
+from wizard.views.monitor import BARS, PLAIN_BARS, page_view
+from wizard.worlds.saved import DemoWorld, examples
+
+PLANNING = (Step.DETECT, Step.CHOOSE, Step.PURGE, Step.INSTALL)
+DEFAULT_EXAMPLE = "desktop"
+
+
+def _drive(session: Session, flow: Flow, prompts: bool = False) -> None:
+    def record() -> None:
+        # Once the machine has changed, the plan that changed it is the one to report.
+        if not flow.runs:
+            session.answer.update(plan_answer(flow))
+
+    try:
+        PlainWizard(flow, session.terminal, prompts, record).run()
+    finally:
+        session.answer.update(outcome_answer(flow))
+
+
+def _walk(session: Session, flow: Flow) -> None:
+    if not session.can_draw:
+        _drive(session, flow, prompts=True)
+        return
+    from wizard.app import WizardApp
+
+    parting = WizardApp(flow).run_to_end()
+    if parting.words:
+        session.terminal.console.print(parting.words, soft_wrap=True)
+    if parting.error:
+        raise parting.error
+
+
+def wizard(session: Session) -> None:
+    flow = session.flow()
+    if flow.world.installs and (run := unfinished_run()) and run.status().state == "running":
+        session.terminal.show(line(f"Still running: {run.record().plan.title}"))
+        if error := session.terminal.follow(run).error():
+            raise error
+    _walk(session, flow)
+
+
+def demo(session: Session) -> None:
+    if session.given["list"]:
+        session.answer["examples"] = examples()
+        session.terminal.show(grid((line(name, COMMAND), line(about)) for name, about in examples().items()), gap=False)
+    else:
+        _walk(session, session.flow(world=DemoWorld(session.given["name"] or DEFAULT_EXAMPLE)))
+
+
+def detect(session: Session) -> None:
+    flow = session.flow([Step.DETECT])
+    flow.prepare()
+    session.answer.update(msgspec.structs.asdict(flow.machine))
+    if not session.given["json"]:
+        session.terminal.show(machine_view(flow.machine), gap=False)
+        if (project := flow.machine.project) and project.problem:
+            session.terminal.show(line(f"\n{project.problem}"), gap=False)
+
+
+def plan(session: Session) -> None:
+    session.given["dry_run"] = True
+    flow = session.flow(PLANNING)
+    try:
+        _drive(session, flow)
+    finally:
+        session.answer.pop("run", None)
+        if session.given["why"] and flow.found.decision:
+            session.terminal.show(why_not_view(flow.found.decision))
+
+
+def install(session: Session) -> None:
+    if session.given["machine"] and not session.given["dry_run"]:
+        raise BadInputError("Nothing can be installed on a snapshot.", "Use `gpu-setup plan --machine FILE`.")
+    verifying = not session.given["no_verify"] and not session.given["dry_run"]
+    _drive(session, session.flow([*PLANNING, *([Step.TEST] if verifying else [])]))
+
+
+def project(session: Session) -> None:
+    given = session.given
+    given["project"] = given["folder"] or given["project"]
+    if given["machine"]:
+        given["project"] = Path(work_folder(session.wishes())[0])
+    _drive(session, session.flow([Step.DETECT, Step.CHOOSE, Step.PROJECT]))
+
+
+def verify(session: Session) -> None:
+    _drive(session, session.flow([Step.DETECT, Step.TEST]))
+
+
+def monitor(session: Session) -> None:
+    source, console = session.world().monitor(), session.terminal.console
+    if session.can_draw and not session.given["once"]:
+        from wizard.app import MonitorApp
+
+        MonitorApp(source).run_to_end()
+        return
+    source.start()
+    try:
+        sample = source.wait()
+    finally:
+        source.stop()
+    session.answer.update(gpus=sample.gpus, host=sample.host, problem=sample.problem)
+    if not session.given["json"]:
+        bars = BARS if console.encoding.startswith("utf") else PLAIN_BARS
+        session.terminal.show(page_view(sample, min(console.width, 100), bars), gap=False)

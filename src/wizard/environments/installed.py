@@ -1,0 +1,86 @@
+"""The distributions in an environment, from their .dist-info and .egg-info folders."""
+
+import csv
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from wizard.machine import Interpreter, Package
+from wizard.machine.stack import canonical, in_stack, variant_in
+from wizard.support.files import peek
+
+# Checking each of torch's 12,000 files takes too long on a network disk; the libraries are what breaks.
+_LARGE_FILE = 2**20
+
+
+@dataclass(frozen=True)
+class Distribution:
+    name: str
+    version: str
+    folder: Path
+
+    @property
+    def has_record(self) -> bool:
+        return (self.folder / "RECORD").is_file()
+
+    def record(self) -> list[tuple[str, int]]:
+        """Each file that it installed, relative to site-packages, with its size."""
+        rows = csv.reader(peek(self.folder / "RECORD").replace("\0", "").splitlines())
+        return [(row[0], int(row[2]) if row[2:] and row[2].isdigit() else 0) for row in rows if row]
+
+    def files(self) -> set[Path]:
+        recorded = {Path(os.path.normpath(self.folder.parent / name)) for name, _ in self.record()}
+        return recorded | {path for path in self.folder.rglob("*") if not path.is_dir()}
+
+
+def distributions(python: Interpreter) -> list[Distribution]:
+    """May hold a name twice, as an interrupted upgrade leaves it."""
+    found = []
+    # lib64 is often a link to lib.
+    for site in {os.path.realpath(site): site for site in reversed(python.site_packages)}.values():
+        for folder in sorted(Path(site).glob("*-info")):
+            if match := re.fullmatch(r"([A-Za-z0-9][^-]*)-([^-]+)(-.*)?\.(dist|egg)-info", folder.name):
+                found.append(Distribution(canonical(match[1]), match[2], folder))
+    return found
+
+
+def read_packages(python: Interpreter) -> tuple[Package, ...]:
+    found = distributions(python)
+    names = [distribution.name for distribution in found]
+    packages = {each.name: _package(each, doubled=names.count(each.name) > 1) for each in found}
+    return tuple(packages.values())
+
+
+def _package(distribution: Distribution, doubled: bool) -> Package:
+    name, site = distribution.name, distribution.folder.parent
+    headers = peek(distribution.folder / "METADATA").partition("\n\n")[0]
+    requires = re.findall(r"^Requires-Dist:\s*(.+)", headers, re.MULTILINE)
+    installer = peek(distribution.folder / "INSTALLER") or None
+    if distribution.folder.suffix == ".egg-info" and _conda_owns(distribution):
+        installer = "conda"
+    record = distribution.record() if in_stack(name) and installer != "conda" else []
+    return Package(
+        name=name,
+        version=distribution.version,
+        requires=tuple(line for line in requires if "extra ==" not in line),
+        installer=installer,
+        removable=distribution.has_record and installer not in ("conda", "rpm", "debian"),
+        variant=variant_in(peek(site / "torch/version.py")) if name == "torch" else None,
+        bytes=sum(size for _, size in record) if record else None,
+        damaged=bool(record) and (doubled or not all(_intact(site, path, size) for path, size in record)),
+    )
+
+
+def _conda_owns(distribution: Distribution) -> bool:
+    conda_name = "pytorch" if distribution.name == "torch" else distribution.name
+    return any(any(prefix.glob(f"conda-meta/{conda_name}-[0-9]*")) for prefix in distribution.folder.parents[1:4])
+
+
+def _intact(site: Path, path: str, size: int) -> bool:
+    try:
+        if size >= _LARGE_FILE and not path.endswith(".pyc"):
+            return (site / path).stat().st_size == size
+    except OSError:
+        return False
+    return not re.fullmatch(r"torch\w*/(__init__|version)\.py", path) or (site / path).exists()

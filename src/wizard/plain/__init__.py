@@ -1,0 +1,1 @@
+"""The front end for terminals that cannot draw, and for scripts."""

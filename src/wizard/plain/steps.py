@@ -1,0 +1,170 @@
+"""The flow as lines of text: with prompts for `--plain`, and without them for the unattended commands."""
+
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from rich.text import Text
+
+from wizard.choose.candidates import Candidate
+from wizard.flow import Flow, Step
+from wizard.plain.terminal import ResultPrinter, Terminal
+from wizard.support.errors import StoppedError, WizardError
+from wizard.support.text import short_path
+from wizard.views import STRONG, WARN, error_view, grid, line, paragraphs
+from wizard.views.choice import candidate_line, choice_heading, explanation_view, why_not_view
+from wizard.views.machine import machine_view
+from wizard.views.plans import leftover_line, plan_view, purge_heading
+from wizard.views.results import next_steps_view, verdict_view
+
+
+class _BackError(Exception):
+    pass
+
+
+class PlainWizard:
+    """With `prompts`, each step waits for an answer. Without, only a change does."""
+
+    def __init__(self, flow: Flow, terminal: Terminal, prompts: bool, on_prepared: Callable[[], None]) -> None:
+        self._flow, self._terminal, self._on_prepared = flow, terminal, on_prepared
+        self._wizard, self._asking = prompts, prompts and terminal.attended
+        self._show = terminal.show
+
+    def run(self) -> None:
+        flow = self._flow
+        handlers = {
+            Step.DETECT: self._detect,
+            Step.CHOOSE: self._choose,
+            Step.PURGE: self._purge,
+            Step.INSTALL: self._change,
+            Step.PROJECT: self._change,
+            Step.TEST: self._test,
+        }
+        while True:
+            if self._wizard:
+                mark = f" ({flow.world.label})" if flow.world.label else ""
+                self._show(
+                    line(f"== {flow.steps.index(flow.step) + 1}/{len(flow.steps)} {flow.step.value}{mark} ==", STRONG)
+                )
+            try:
+                handlers[flow.step]()
+                if not flow.advance():
+                    return
+            except _BackError:
+                flow.back()
+            except WizardError as error:
+                if not self._asking or isinstance(error, StoppedError) or flow.step in (Step.DETECT, Step.TEST):
+                    raise
+                self._show(error_view(error))
+                if self._terminal.ask("Enter to quit, b to go back:").lower() != "b":
+                    raise
+                flow.back()
+
+    def _prepare(self) -> None:
+        self._flow.prepare()
+        self._on_prepared()
+
+    def _ask(self, question: str) -> str:
+        if not self._asking:
+            return ""
+        answer = self._terminal.ask(f"{question}, b back, q quit:")
+        if answer.lower() == "q":
+            raise StoppedError
+        if answer.lower() == "b":
+            raise _BackError
+        return answer
+
+    def _detect(self) -> None:
+        flow = self._flow
+        self._prepare()
+        if self._wizard:
+            self._show(machine_view(flow.machine))
+        if flow.machine.target.offered and flow.step is not flow.steps[-1]:
+            folder = short_path(flow.machine.target.folder)
+            self._show(line(f"This is gpu-setup's own source, so the work goes in {folder}.", WARN))
+            if other := self._ask("Enter to accept, or type another folder"):
+                flow.use_folder(Path(os.path.abspath(os.path.expanduser(other))))
+                self._detect()
+        elif not flow.blocker():
+            self._ask("Enter to continue")
+
+    def _choose(self) -> None:
+        flow = self._flow
+        self._prepare()
+        decision, chosen = flow.found.decision, flow.found.chosen
+        assert decision
+        listed: Sequence[Candidate] = decision.shortlist if self._asking else [chosen] if chosen else []
+        self._show(choice_heading(flow) if chosen == decision.recommended else None, gap=False)
+        self._list(listed)
+        self._show(explanation_view(decision, chosen))
+        while chosen and (answer := self._ask("Enter for the first, a number, a all, w why not").lower()):
+            if answer.isdecimal() and 1 <= int(answer) <= len(listed):
+                flow.pick(listed[int(answer) - 1])
+                return
+            if answer == "a":
+                self._list(listed := decision.working)
+            else:
+                self._show(why_not_view(decision) if answer == "w" else line(f"Type a number from 1 to {len(listed)}."))
+        if self._asking and decision.recommended:
+            flow.pick(decision.recommended)
+
+    def _list(self, candidates: Sequence[Candidate]) -> None:
+        rows = [_on_one_line(candidate_line(self._flow, candidate)) for candidate in candidates]
+        numbers = (line(f"{number}." if self._asking else "") for number in range(1, len(rows) + 1))
+        self._show(grid(zip(numbers, rows, strict=True), right=[0], gap=1) if rows else None)
+
+    def _purge(self) -> None:
+        flow = self._flow
+        self._prepare()
+        leftovers = flow.found.leftovers or ()
+        while self._wizard:
+            rows = [
+                (line(f"{number}."), _on_one_line(leftover_line(each, each.package.name in flow.found.ticked)))
+                for number, each in enumerate(leftovers, 1)
+            ]
+            self._show(paragraphs(purge_heading(flow), grid(rows, right=[0], gap=1) if rows else None))
+            if not (answer := self._ask("Enter to continue" + (", numbers to tick or untick" if rows else ""))):
+                return
+            for word in answer.replace(",", " ").split():
+                if word.isdecimal() and 1 <= int(word) <= len(leftovers):
+                    flow.toggle(leftovers[int(word) - 1].package.name)
+
+    def _change(self) -> None:
+        flow = self._flow
+        self._prepare()
+        is_goal = flow.step is Step.INSTALL or not self._wizard
+        if flow.plan.blocker and is_goal and not flow.dry_run:
+            raise flow.plan.blocker
+        self._show(plan_view(flow))
+        if not flow.will_change:
+            self._ask("Enter to continue")
+            return
+        if not self._asking:
+            self._terminal.approve("Go ahead?")
+        while answer := self._ask("Enter to go ahead" + ("" if is_goal else ", s skip")).lower():
+            if answer in ("y", "yes"):
+                break
+            if answer in ("s", "n", "no"):
+                if is_goal:
+                    raise StoppedError("Not approved. Nothing was changed.")
+                return
+        flow.finish(self._terminal.follow(flow.start()))
+
+    def _test(self) -> None:
+        flow, printer = self._flow, ResultPrinter(self._terminal)
+        flow.prepare(printer)
+        report = flow.found.report
+        assert report
+        printer(report.tests)
+        self._terminal.console.print()
+        if error := report.error():
+            raise error
+        self._show(verdict_view(report))
+        if next_steps := next_steps_view(flow):
+            # Not wrapped, so that the commands can be copied.
+            self._terminal.console.print(next_steps, soft_wrap=True)
+
+
+def _on_one_line(text: Text) -> Text:
+    first, *rest = text.split("\n")
+    return Text("  ").join([first, *(part[len(part) - len(part.plain.lstrip()) :] for part in rest)])

@@ -1,0 +1,96 @@
+"""The plan that installs a build: download and check, then remove, then install."""
+
+from collections.abc import Collection, Iterator
+from pathlib import Path
+
+from wizard.actions import AnyAction, CreateEnvironment, Download, InstallPackages, RemovePackages
+from wizard.actions.packages import Installed
+from wizard.backends import backend
+from wizard.choose.candidates import Candidate
+from wizard.machine import Machine, Package, Target
+from wizard.machine.stack import COMPANIONS, needs
+from wizard.planning import Plan
+from wizard.sources import Request, Resolution, Stock
+from wizard.support.errors import BadInputError, WizardError
+from wizard.support.text import listed, short_path
+from wizard.support.versions import allows
+
+_READ_ONLY = {
+    "own": "is gpu-setup's own environment, which it never changes",
+    "externally-managed": "belongs to the operating system, whose own tools would break",
+    "no-permission": "cannot be written to by this user",
+}
+
+
+def creation(target: Target) -> list[AnyAction]:
+    python = target.python
+    new = CreateEnvironment(prefix=target.prefix, base=python.path, python_version=python.version)
+    return [] if target.exists else [new]
+
+
+def read_only_error(target: Target) -> WizardError | None:
+    if not target.read_only:
+        return None
+    return BadInputError(f"{target.prefix} {_READ_ONLY[target.read_only]}.", "Make a new environment with --venv DIR.")
+
+
+def plan_install(
+    machine: Machine, chosen: Candidate, request: Request, resolution: Resolution, ticked: Collection[str]
+) -> Plan:
+    target, wheels = machine.target, resolution.wheels
+    python = target.python.path if target.exists else str(backend().python_in(Path(target.prefix)))
+    incoming = {wheel.name for wheel in wheels}
+    leaving = [package for package in target.packages if package.name in incoming or package.name in ticked]
+    actions: list[AnyAction] = [Download(wheels=wheels)] if wheels else []
+    actions += creation(target)
+    if leaving:
+        packages = tuple(Installed(each.name, each.version, each.bytes) for each in leaving)
+        actions.append(RemovePackages(python=python, packages=packages))
+    if wheels:
+        replaced = tuple(package.name for package in leaving if package.name in incoming)
+        actions.append(InstallPackages(python=python, wheels=wheels, replaced=replaced))
+    return Plan(
+        title=f"Install {chosen.name}",
+        actions=tuple(actions),
+        notes=tuple(_notes(target, request, resolution, leaving)),
+        blocker=(read_only_error(target) or _foreign_error(target, leaving)) if actions else None,
+    )
+
+
+def _foreign_error(target: Target, leaving: list[Package]) -> WizardError | None:
+    if not (foreign := [package for package in leaving if not package.removable]):
+        return None
+    owner = foreign[0].installer or "another tool"
+    return WizardError(
+        f"{listed(package.name for package in foreign)} in {short_path(target.prefix)} came from {owner}, "
+        "and replacing it from here would leave two copies.",
+        f"Remove it with {owner} first, or make a new environment with --venv DIR.",
+    )
+
+
+def _notes(target: Target, request: Request, resolution: Resolution, leaving: list[Package]) -> Iterator[str]:
+    for name in (*request.unmatched, *resolution.left_out):
+        if name in COMPANIONS:
+            yield f"{name} is skipped: no build that matches this torch is at hand."
+        elif not target.package(name):
+            yield f"{name} is skipped: it cannot be fetched now."
+    incoming = {wheel.name: wheel.version for wheel in resolution.wheels if wheel.version}
+    gone = {package.name for package in leaving} - incoming.keys()
+    for package in target.packages:
+        for name, wanted in needs(package, target.python) if package not in leaving else ():
+            if name in incoming and not allows(wanted, incoming[name]):
+                yield f"{package.name} asks for {name}{wanted}, and may stop working with {incoming[name]}."
+            elif name in gone:
+                yield f"{package.name} needs {name}, and may stop working without it."
+
+
+def unavailable_error(chosen: Candidate, stock: Stock) -> WizardError:
+    if not stock.index_problem:
+        return WizardError(
+            f"{chosen.name} is not on this machine, and the network is not to be used.",
+            "Name a folder that holds its wheels with --wheelhouse, or leave out --offline.",
+        )
+    return WizardError(
+        f"{chosen.name} cannot be fetched: {stock.index_problem}, and no other source has a build that fits.",
+        "Check the network and the proxy, or name a mirror with --torch-index or a folder with --wheelhouse.",
+    )

@@ -1,0 +1,62 @@
+"""Looks at this machine. Probes run side by side; one that fails becomes "unknown, because ..."."""
+
+from typing import TypeVar
+
+from wizard import nvml
+from wizard.backends import backend
+from wizard.backends.base import DriverFiles
+from wizard.catalog import load_catalog
+from wizard.machine import Context, Machine
+from wizard.probe.cards import merge_cards, read_driver
+from wizard.probe.interpreters import find_environments, find_interpreters
+from wizard.probe.target import find_target, work_folder
+from wizard.probe.toolkits import find_cudnn, find_toolkits
+from wizard.projects import read_project
+from wizard.support.files import free_bytes
+from wizard.support.jobs import Job
+from wizard.wishes import Wishes
+
+PROBE_SECONDS = 5
+T = TypeVar("T")
+
+
+def probe(wishes: Wishes) -> Machine:
+    system = backend()
+    unknown: dict[str, str] = {}
+
+    def outcome(name: str, job: Job[T], otherwise: T) -> T:
+        try:
+            return job.result()
+        except Exception as error:
+            unknown[name] = str(error) or type(error).__name__
+            return otherwise
+
+    folder, offered = work_folder(wishes)
+    inventory = Job(lambda: nvml.inventory(system.cuda_library), nvml.DRIVER_SECONDS + 2)
+    bus = Job(system.bus_gpus, PROBE_SECONDS)
+    driver_files = Job(system.driver_files, PROBE_SECONDS)
+    context = Job(system.context, PROBE_SECONDS)
+    toolkits = Job(find_toolkits, PROBE_SECONDS)
+    cudnn = Job(find_cudnn, PROBE_SECONDS)
+    environments = Job(lambda: find_environments(folder), PROBE_SECONDS)
+    searching = Job(lambda: find_interpreters(PROBE_SECONDS - 1), PROBE_SECONDS)
+
+    project = read_project(folder)
+    interpreters = outcome("interpreters", searching, ())
+    target = find_target(wishes, folder, offered, project, interpreters)
+    disk: Job[int | None] = Job(lambda: free_bytes(target.prefix), PROBE_SECONDS)
+    answer = outcome("driver", inventory, nvml.CRASHED)
+    return Machine(
+        system=system.system(),
+        context=outcome("context", context, Context()),
+        gpus=merge_cards(answer.cards, outcome("PCI bus", bus, []), load_catalog()),
+        driver=read_driver(answer, outcome("driver files", driver_files, DriverFiles())),
+        toolkits=outcome("toolkits", toolkits, ()),
+        cudnn=outcome("cuDNN", cudnn, ()),
+        interpreters=interpreters,
+        environments=outcome("environments", environments, ()),
+        target=target,
+        project=project,
+        disk_free_bytes=outcome("disk", disk, None),
+        unknown=unknown,
+    )

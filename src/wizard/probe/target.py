@@ -1,0 +1,119 @@
+"""Which environment PyTorch goes into: the one named, the project's, the active one, or a new one."""
+
+import os
+import re
+import shutil
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Literal
+
+from wizard.backends import backend
+from wizard.environments import describe
+from wizard.environments.installed import read_packages
+from wizard.machine import Interpreter, Project, Target
+from wizard.machine.stack import suits_project
+from wizard.probe.interpreters import is_environment
+from wizard.projects import is_own_source
+from wizard.projects.managers import managed_environment
+from wizard.support.errors import BadInputError
+from wizard.support.files import nearest_existing
+from wizard.support.versions import allows
+from wizard.wishes import Wishes
+
+OFFERED_FOLDER = "torch-project"
+Origin = Literal["named", "project", "active", "new"]
+
+
+def work_folder(wishes: Wishes) -> tuple[Path, bool]:
+    """The folder to set up, and whether it is only a suggestion."""
+    folder = wishes.project or Path.cwd()
+    if folder.name == "pyproject.toml" and folder.is_file():
+        folder = folder.parent
+    if os.path.exists(folder) and not folder.is_dir():
+        raise BadInputError(f"{folder} is a file, not a project folder.", "Name the folder that holds the project.")
+    if any(is_own_source(parent) for parent in (folder, *folder.parents)):
+        if wishes.project:
+            raise BadInputError(f"{folder} is part of gpu-setup's own source.", "Name a folder outside it.")
+        return Path.home() / OFFERED_FOLDER, True
+    return folder, False
+
+
+def find_target(
+    wishes: Wishes, folder: Path, offered: bool, project: Project | None, interpreters: Sequence[Interpreter]
+) -> Target:
+    named = _named_python(wishes.python, interpreters) if wishes.python else None
+
+    def existing(python: Interpreter, origin: Origin) -> Target:
+        return Target(
+            folder=str(folder),
+            prefix=python.prefix,
+            origin=origin,
+            exists=True,
+            python=python,
+            packages=read_packages(python),
+            read_only=_read_only(python),
+            offered=offered and origin == "project",
+        )
+
+    if named and not wishes.venv:
+        return existing(named, "named")
+    places: list[tuple[Path | None, Origin]] = [(wishes.venv, "named")]
+    if not wishes.venv:
+        default = managed_environment(project) or folder / ".venv"
+        places = [(default, "project"), (_active_environment(), "active")]
+    for prefix, origin in places:
+        if prefix and is_environment(prefix):
+            python = describe(backend().python_in(prefix))
+            if named and named.abi != python.abi:
+                raise BadInputError(
+                    f"{prefix} already holds Python {python.abi}, not {named.abi}.", "Name a new folder with --venv."
+                )
+            return existing(python, origin)
+
+    prefix = places[0][0] or folder / ".venv"
+    if os.path.lexists(prefix) and (not prefix.is_dir() or any(prefix.iterdir())):
+        raise BadInputError(
+            f"{prefix} exists, and is not a Python environment.", "Name an environment or a new folder with --venv."
+        )
+    fitting = [python for python in interpreters if suits_project(python, project)]
+    return Target(
+        folder=str(folder),
+        prefix=str(prefix),
+        origin="named" if wishes.venv else "new",
+        exists=False,
+        python=named or next(iter(fitting or interpreters), None) or describe(Path(sys.executable)),
+        read_only=None if os.access(nearest_existing(prefix), os.W_OK) else "no-permission",
+        offered=offered and not wishes.venv,
+    )
+
+
+def _named_python(name: str, interpreters: Sequence[Interpreter]) -> Interpreter:
+    """From a path, a command, an environment's folder, or a version such as 3.12."""
+    if re.fullmatch(r"3(\.\d+){1,2}", name) and not os.path.exists(name):
+        if python := next((each for each in interpreters if allows(f"=={name}.*", each.version)), None):
+            return python
+        raise BadInputError(
+            f"No Python {name} was found.", f"Install one, for example with `uv python install {name}`."
+        )
+    path = Path(os.path.abspath(shutil.which(name) or os.path.expanduser(name)))
+    return describe(backend().python_in(path) if os.path.isdir(path) else path)
+
+
+def _active_environment() -> Path | None:
+    # conda activates its base environment in every shell, so that one was not chosen.
+    conda = os.environ.get("CONDA_PREFIX") if os.environ.get("CONDA_DEFAULT_ENV") != "base" else None
+    name = os.environ.get("VIRTUAL_ENV") or conda
+    return Path(name) if name and not _is_own(name) else None
+
+
+def _is_own(prefix: str) -> bool:
+    return os.path.realpath(prefix) == os.path.realpath(sys.prefix)
+
+
+def _read_only(python: Interpreter) -> Literal["own", "externally-managed", "no-permission"] | None:
+    if python.externally_managed:
+        return "externally-managed"
+    if _is_own(python.prefix):
+        return "own"
+    return None if os.access(nearest_existing(Path(python.site_packages[0])), os.W_OK) else "no-permission"

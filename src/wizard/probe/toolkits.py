@@ -1,0 +1,52 @@
+"""CUDA toolkits and cuDNN outside Python environments. Versions are read from files; nvcc is not run."""
+
+import os
+import re
+import shutil
+from pathlib import Path
+
+from wizard.backends import backend
+from wizard.machine import Installation
+from wizard.support.files import peek
+
+_CUDNN_HEADERS = ("cudnn_version*.h", "cudnn.h")
+
+
+def _toolkit_folders() -> list[Path]:
+    named = [Path(os.environ[name]) for name in ("CUDA_HOME", "CUDA_PATH") if os.environ.get(name)]
+    compiler = [Path(nvcc).resolve().parent.parent] if (nvcc := shutil.which("nvcc")) else []
+    return sorted({Path(os.path.realpath(folder)) for folder in (*backend().toolkit_folders(), *named, *compiler)})
+
+
+def find_toolkits() -> tuple[Installation, ...]:
+    found = ((folder, _toolkit_version(folder)) for folder in _toolkit_folders())
+    return tuple(
+        Installation(version=version, path=str(folder))
+        for folder, version in found
+        if version or os.path.exists(folder / "nvvm")
+    )
+
+
+def _toolkit_version(folder: Path) -> str | None:
+    stated = re.search(r'"cuda"\s*:\s*\{[^}]*"version"\s*:\s*"([\d.]+)"', peek(folder / "version.json"))
+    if stated := stated or re.search(r"CUDA Version ([\d.]+)", peek(folder / "version.txt")):
+        return stated[1]
+    number = _defined("CUDA_VERSION", peek(folder / "include/cuda.h"))
+    return f"{int(number) // 1000}.{int(number) % 1000 // 10}" if number else None
+
+
+def find_cudnn() -> tuple[Installation, ...]:
+    folders = [*backend().cudnn_header_folders(), *(folder / "include" for folder in _toolkit_folders())]
+    headers = {header.resolve() for folder in folders for name in _CUDNN_HEADERS for header in folder.glob(name)}
+    found = []
+    for header in sorted(headers):
+        text = peek(header)
+        parts = [_defined(f"CUDNN_{part}", text) for part in ("MAJOR", "MINOR", "PATCHLEVEL")]
+        if all(parts):
+            found.append(Installation(version=".".join(parts), path=str(header.parent)))
+    return tuple(dict.fromkeys(found))
+
+
+def _defined(name: str, header: str) -> str:
+    match = re.search(rf"^#\s*define\s+{name}\s+(\d+)", header, re.MULTILINE)
+    return match[1] if match else ""

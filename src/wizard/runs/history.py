@@ -1,0 +1,65 @@
+"""The runs so far: which one is unfinished, which `undo` means, and what `clean` frees."""
+
+import shutil
+
+from wizard.runs import Run, journal, runs_folder
+from wizard.support.errors import WizardError
+from wizard.support.files import tree_bytes
+from wizard.support.folders import downloads_folder
+
+
+def all_runs() -> list[Run]:
+    """Newest first."""
+    runs = map(Run, sorted(runs_folder().glob("*"), reverse=True))
+    return [run for run in runs if journal.read(run.journal)]
+
+
+def unfinished_run() -> Run | None:
+    return next((run for run in all_runs() if not (record := run.record()).ending and not record.cleaned), None)
+
+
+def check_none_running() -> None:
+    if (run := unfinished_run()) and run.status().state == "running":
+        raise WizardError(
+            "Another run is in progress.", "Follow it with `gpu-setup resume`, and try again when it ends."
+        )
+
+
+def check_none_unfinished() -> None:
+    check_none_running()
+    if run := unfinished_run():
+        raise WizardError(
+            f"An earlier run ({run.record().plan.title}) was cut short.",
+            "Run `gpu-setup resume` to finish it, or `gpu-setup undo` to put everything back.",
+        )
+
+
+def runs_to_undo() -> list[Run]:
+    """The last run that is still in effect, and the earlier ones of its group."""
+    records = ((run, run.record()) for run in all_runs())
+    live = [(run, record) for run, record in records if record.in_effect or not (record.ending or record.cleaned)]
+    if not live:
+        return []
+    last = live[0][1]
+    if last.cleaned:
+        raise WizardError(
+            f"The last run ({last.plan.title}) cannot be undone: its quarantine was cleaned.",
+            "Install the version that you want with `gpu-setup install --torch VERSION`.",
+        )
+    return [run for run, record in live if record.plan.group == last.plan.group and not record.cleaned]
+
+
+def cleanable_bytes() -> tuple[int, int]:
+    """Of quarantine, and of downloads."""
+    return sum(tree_bytes(run.quarantine) for run in all_runs()), tree_bytes(downloads_folder())
+
+
+def clean(quarantine: bool) -> None:
+    check_none_running()
+    # Downloads go first: the disk may be too full for the journal.
+    shutil.rmtree(downloads_folder(), ignore_errors=True)
+    for run in all_runs() if quarantine else ():
+        run.ballast.unlink(missing_ok=True)
+        if not run.record().cleaned:
+            journal.append(run.journal, journal.Cleaned())
+        shutil.rmtree(run.quarantine, ignore_errors=True)

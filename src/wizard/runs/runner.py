@@ -1,0 +1,165 @@
+"""The process that carries out a run. On a failure or a stop, it puts back what it has changed."""
+
+import contextlib
+import os
+import shutil
+import signal
+import sys
+import time
+import traceback
+from collections import deque
+from pathlib import Path
+
+import msgspec
+from filelock import FileLock, Timeout
+
+from wizard.runs import SETTINGS_VARIABLE, Progress, Run, journal
+from wizard.runs.journal import Ended, Ending, Event, Failed, Goal, Noted, Reached, Started
+from wizard.sources.settings import Settings
+from wizard.support.errors import StoppedError, WizardError, from_os_error
+from wizard.support.folders import state_folder
+from wizard.support.text import printable
+
+_SPEED_WINDOW_SECONDS = 5
+_STOP_CHECK_SECONDS = 0.1
+
+
+class Runner:
+    """Also the workspace of the action in hand."""
+
+    def __init__(self, run: Run, settings: Settings) -> None:
+        self.settings = settings
+        self.folder = run.quarantine
+        self._run = run
+        self._index = 0
+        self._reverting = False
+        self._next_stop_check = 0.0
+        self._samples: deque[tuple[float, int]] = deque()
+
+    def carry_out(self, goal: Goal) -> None:
+        if goal == "undo":
+            self._run.ballast.unlink(missing_ok=True)
+        self._write(Started(goal))
+        ending: Ending
+        try:
+            with self._turn():
+                ending = self._apply_or_roll_back() if goal == "apply" else self._roll_back("undone")
+        except StoppedError as error:
+            self._fail(error)
+            ending = "failed"
+        self._run.ballast.unlink(missing_ok=True)
+        self._run.progress.unlink(missing_ok=True)
+        self._write(Ended(ending))
+
+    def _turn(self) -> contextlib.AbstractContextManager[object]:
+        lock = FileLock(state_folder() / "lock")
+        while True:
+            with contextlib.suppress(Timeout):
+                return lock.acquire(timeout=2)
+            self.log("Waiting for another run to end")
+            self.check_stop()
+
+    def _apply_or_roll_back(self) -> Ending:
+        record = self._run.record()
+        if record.failures:
+            return self._roll_back("undone" if record.failures[0].stopped else "failed")
+        try:
+            for index, stage in enumerate(record.stages):
+                if stage in ("applying", "reverting"):
+                    self._revert(index)
+                if stage != "applied":
+                    self._apply(index)
+        except Exception as error:
+            self._fail(error)
+            return self._roll_back("undone" if isinstance(error, StoppedError) else "failed")
+        return "done"
+
+    def _roll_back(self, ending: Ending) -> Ending:
+        try:
+            for index in reversed(self._run.record().in_effect):
+                self._revert(index)
+        except Exception as error:
+            self._fail(error)
+            return "failed"
+        return ending
+
+    def _apply(self, index: int) -> None:
+        action = self._run.record().plan.actions[index]
+        self._reverting = False
+        self.check_stop()
+        # What an earlier try saved would be taken for this one's.
+        shutil.rmtree(self._run.quarantine / str(index), ignore_errors=True)
+        self._enter(index, action.summary())
+        self._write(Reached(index, "applying"))
+        action.apply(self)
+        self._write(Reached(index, "applied"))
+
+    def _revert(self, index: int) -> None:
+        action = self._run.record().plan.actions[index]
+        self._reverting = True
+        self._enter(index, f"Undoing: {action.summary()}")
+        self._write(Reached(index, "reverting"))
+        action.revert(self)
+        self._write(Reached(index, "reverted"))
+
+    def _enter(self, index: int, heading: str) -> None:
+        self._index, self.folder = index, self._run.quarantine / str(index)
+        self._samples.clear()
+        self.folder.mkdir(parents=True, exist_ok=True)
+        self.log(heading)
+
+    def _fail(self, error: Exception) -> None:
+        self._run.ballast.unlink(missing_ok=True)
+        if isinstance(error, OSError):
+            error = from_os_error(error)
+        if not isinstance(error, WizardError):
+            self.log(traceback.format_exc())
+            error = WizardError(
+                f"gpu-setup hit a fault of its own: {error!r}.", f"Please report it with {self._run.log}."
+            )
+        self.log(error.message)
+        self._write(Failed(printable(error.message), printable(error.remedy), isinstance(error, StoppedError)))
+
+    def _write(self, event: Event) -> None:
+        journal.append(self._run.journal, event)
+
+    def log(self, line: str) -> None:
+        with contextlib.suppress(OSError), self._run.log.open("a", encoding="utf-8") as file:
+            file.write(printable(line) + "\n")
+
+    def note(self, text: str) -> None:
+        self.log(text)
+        self._write(Noted(printable(text)))
+
+    def progress(self, done: int, total: int) -> None:
+        now = time.monotonic()
+        self._samples.append((now, done))
+        while len(self._samples) > 2 and now - self._samples[0][0] > _SPEED_WINDOW_SECONDS:
+            self._samples.popleft()
+        then, earlier = self._samples[0]
+        speed = max(0.0, (done - earlier) / (now - then)) if now > then else 0.0
+        with contextlib.suppress(OSError):
+            draft = self._run.progress.with_suffix(".tmp")
+            draft.write_bytes(msgspec.json.encode(Progress(self._index, done, total, speed)))
+            draft.replace(self._run.progress)
+
+    def check_stop(self) -> None:
+        if self._reverting or time.monotonic() < self._next_stop_check:
+            return
+        self._next_stop_check = time.monotonic() + _STOP_CHECK_SECONDS
+        if self._run.stop_request.exists():
+            raise StoppedError
+
+
+def main(folder: str, goal: str) -> None:
+    run = Run(Path(folder))
+    settings = msgspec.json.decode(os.environ.pop(SETTINGS_VARIABLE), type=Settings)
+    signal.signal(signal.SIGTERM, lambda *_: run.stop())
+    with contextlib.suppress(Timeout), run.lock().acquire(timeout=2):
+        Runner(run, settings).carry_out("undo" if goal == "undo" else "apply")
+    # A download thread may still be waiting on a dead connection.
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,155 @@
+"""Steps 4 and 5: review a plan, then follow the runner that carries it out."""
+
+from functools import partial
+from typing import ClassVar
+
+from rich.text import Text
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.widgets import ProgressBar, Static
+
+from wizard.flow import Flow
+from wizard.runs import Run, Status
+from wizard.screens import Parting, StepView
+from wizard.screens.overlays import PageScreen
+from wizard.support.errors import StoppedError, WizardError
+from wizard.support.text import short_path
+from wizard.views import FAINT, GOOD, STRONG, WARN, error_view, grid, line, notes_view, paragraphs
+from wizard.views.plans import plan_view
+from wizard.views.runs import current_progress, progress_text, stage_rows
+from wizard.widgets import Key
+
+LOG_LINES = 6
+
+
+class _ChangeView(StepView):
+    VERB: ClassVar[str]
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("l", "log")]
+
+    def __init__(self, flow: Flow) -> None:
+        super().__init__(flow)
+        self._bar, self._below = ProgressBar(show_eta=False, id="bar"), Static()
+        self._approved = self._stopping = self._quit_when_stopped = False
+        self._run: Run | None = None
+        self._status: Status | None = None
+
+    def compose(self) -> ComposeResult:
+        self._bar.display = False
+        yield from (self.text, self._bar, self._below)
+
+    @property
+    def _running_plan(self) -> bool:
+        return self._approved and self.busy
+
+    def present(self) -> None:
+        self.error = self.flow.blocker()
+        self.text.update(plan_view(self.flow))
+
+    def keys(self) -> list[Key]:
+        log = [("l", "log")] if self._approved else []
+        if self._running_plan:
+            return [("esc", "stop and undo"), *log]
+        awaiting = not (self.busy or self.error or self._approved) and self.flow.will_change
+        return [("enter", self.VERB)] if awaiting else [*super().keys(), *log]
+
+    def enter(self) -> None:
+        if self.error or self._approved or not self.flow.will_change:
+            super().enter()
+            return
+        self._approved = True
+        self.scroll_home(animate=False)
+        self.text.update(line("Starting...", FAINT))
+        self.in_background(self._follow, self._show_outcome)
+
+    def _follow(self) -> None:
+        self._run = run = self.flow.start()
+        for status in run.follow():
+            if self.left.is_set():
+                return
+            if self._stopping:
+                run.stop()
+            if status != self._status:
+                self._status = status
+                self.on_screen(partial(self._show_progress, status))
+        self.flow.finish(status)
+
+    def _show_progress(self, status: Status) -> None:
+        undoing = self._stopping or status.record.failures
+        heading = line("Putting everything back", f"bold {WARN}") if undoing else line(status.record.plan.title, STRONG)
+        self.text.update(paragraphs(heading, grid(stage_rows(status.record))))
+        progress = current_progress(status)
+        self._bar.display = progress is not None
+        if progress:
+            self._bar.update(total=progress.total, progress=progress.done)
+        log = line("\n".join(status.log[-LOG_LINES:]), FAINT)
+        log = Text("\n").join(row[: self.size.width - 1] for row in log.split("\n"))
+        self._below.update(paragraphs(line(progress_text(progress) if progress else ""), log))
+
+    def _show_outcome(self) -> None:
+        status, self._bar.display = self._status, False
+        self._below.update("")
+        if self._quit_when_stopped:
+            self.app.exit(
+                Parting(error=self.error or StoppedError("The step had already ended.", "See `gpu-setup status`."))
+            )
+        heading = error_view(self.error) if self.error else line("Done", f"bold {GOOD}")
+        if status:
+            log = line(f"Log: {short_path(status.log_path)}", FAINT)
+            self.text.update(paragraphs(heading, grid(stage_rows(status.record)), notes_view(status.record.notes), log))
+
+    def fail(self, error: WizardError) -> None:
+        super().fail(error)
+        self._show_outcome()
+
+    def back(self) -> None:
+        if self._running_plan:
+            self._stopping = True
+        else:
+            super().back()
+
+    def interrupt(self) -> bool:
+        """The first Ctrl-C stops the run and waits for it to put things back."""
+        if not self._running_plan or self._quit_when_stopped:
+            return False
+        self._stopping = self._quit_when_stopped = True
+        return True
+
+    def action_log(self) -> None:
+        if self._status:
+            self.app.push_screen(PageScreen("Log", line("\n".join(self._status.log))))
+
+    def parting(self) -> Parting:
+        if self._running_plan:
+            return Parting(line("The run goes on without the screen. `gpu-setup resume` follows it."))
+        return super().parting()
+
+
+class InstallView(_ChangeView):
+    WAITING = "Making the plan..."
+    VERB = "install"
+
+
+class ProjectView(_ChangeView):
+    WAITING = "Reading the project..."
+    VERB = "apply"
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("s", "skip")]
+
+    @property
+    def _can_skip(self) -> bool:
+        return not self.busy and not self._approved and not self.error and self.flow.will_change
+
+    def keys(self) -> list[Key]:
+        if self.error and self._approved:
+            return [("enter", "go on without it"), ("l", "log")]
+        return [*super().keys(), *([("s", "skip")] if self._can_skip else [])]
+
+    def enter(self) -> None:
+        # A failed edit was put back, and the install is still worth testing.
+        if self.error and self._approved:
+            self.go_on()
+        else:
+            super().enter()
+
+    def action_skip(self) -> None:
+        if self._can_skip:
+            self.go_on()

@@ -1,0 +1,90 @@
+"""Step 2: the recommended build, and the others."""
+
+from collections.abc import Sequence
+from typing import ClassVar
+
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.widgets import Static
+
+from wizard.choose import Decision
+from wizard.choose.candidates import Candidate
+from wizard.flow import Flow
+from wizard.screens import Parting, StepView
+from wizard.screens.overlays import PageScreen
+from wizard.views import STRONG, error_view, line, paragraphs
+from wizard.views.choice import candidate_line, choice_heading, explanation_view, why_not_view
+from wizard.widgets import Key, Menu
+
+OTHERS, LOOK_AGAIN = "Other versions...", "Look again"
+
+
+class ChooseView(StepView):
+    WAITING = "Asking which builds there are..."
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("w", "why_not")]
+
+    def __init__(self, flow: Flow) -> None:
+        super().__init__(flow)
+        self._menu, self._explanation = Menu(), Static()
+        self._entries: Sequence[Candidate | str] = ()
+        self._all_shown = False
+
+    def compose(self) -> ComposeResult:
+        self._menu.display = False
+        yield from (self.text, self._menu, self._explanation)
+
+    @property
+    def _decision(self) -> Decision:
+        assert self.flow.found.decision
+        return self.flow.found.decision
+
+    def present(self) -> None:
+        decision, chosen = self._decision, self.flow.found.chosen
+        self._all_shown = False
+        self.text.update(error_view(decision.blocked) if decision.blocked else choice_heading(self.flow))
+        # With nothing to recommend, Enter must not settle for the CPU.
+        entries: list[Candidate | str] = [LOOK_AGAIN] if decision.blocked else []
+        entries += [*decision.shortlist, *([chosen] if chosen and chosen not in decision.shortlist else [])]
+        self._list([*entries, *([OTHERS] if len(decision.working) > len(decision.shortlist) else [])])
+
+    def _list(self, entries: Sequence[Candidate | str]) -> None:
+        self._entries, chosen = entries, self.flow.found.chosen
+        rows = [line(entry) if isinstance(entry, str) else candidate_line(self.flow, entry) for entry in entries]
+        self._menu.show(rows, entries.index(chosen) if chosen in entries else 0)
+        self.on_option_list_option_highlighted()
+
+    def on_option_list_option_highlighted(self) -> None:
+        entry = self._entries[self._menu.highlighted or 0]
+        if entry == OTHERS:
+            self._explanation.update(line("Every build that fits this machine."))
+        else:
+            self._explanation.update(explanation_view(self._decision, None if isinstance(entry, str) else entry))
+
+    def keys(self) -> list[Key]:
+        return [*super().keys(), *([("w", "why not others?")] if self._entries else [])]
+
+    def enter(self) -> None:
+        entry = self._entries[self._menu.highlighted or 0] if self._entries else LOOK_AGAIN
+        if isinstance(entry, Candidate):
+            self.flow.pick(entry)
+            self.go_on()
+        elif entry == OTHERS:
+            self._all_shown = True
+            self.text.update(paragraphs(line("Every build that fits", STRONG)))
+            self._list(self._decision.working)
+        else:
+            self.flow.look_again()
+            self.leave()
+
+    def back(self) -> None:
+        if self._all_shown:
+            self.present()
+        else:
+            super().back()
+
+    def action_why_not(self) -> None:
+        if self._entries:
+            self.app.push_screen(PageScreen("Why not the others?", why_not_view(self._decision)))
+
+    def parting(self) -> Parting:
+        return Parting(error=self._decision.blocked if self._entries else self.error)

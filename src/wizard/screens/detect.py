@@ -1,0 +1,59 @@
+"""Step 1: what this machine has."""
+
+import os
+from pathlib import Path
+from typing import ClassVar
+
+from textual.binding import Binding, BindingType
+from textual.widgets import Input
+
+from wizard.screens import StepView
+from wizard.support.text import short_path
+from wizard.views import WARN, error_view, line, paragraphs
+from wizard.views.machine import machine_view
+from wizard.widgets import Key
+
+
+class DetectView(StepView):
+    WAITING = "Looking at this machine..."
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("f", "folder")]
+
+    def present(self) -> None:
+        machine, self.error = self.flow.machine, self.flow.blocker()
+        offer = f"This is gpu-setup's own source, so your work will go in {short_path(machine.target.folder)}."
+        self.text.update(
+            paragraphs(
+                error_view(self.error) if self.error else None,
+                machine_view(machine),
+                line(offer, WARN) if machine.target.offered else None,
+            )
+        )
+
+    def keys(self) -> list[Key]:
+        if self.query(Input):
+            return [("enter", "use this folder"), ("esc", "cancel")]
+        return [*super().keys(), *([("f", "other folder")] if self._can_move else [])]
+
+    @property
+    def _can_move(self) -> bool:
+        return not self.busy and self.flow.world.installs
+
+    async def action_folder(self) -> None:
+        if self._can_move and not self.query(Input):
+            machine = self.flow.found.machine
+            self.text.update(line("Which folder holds your project? One that is not there will be made."))
+            await self.mount(field := Input(short_path(machine.target.folder) if machine else ""))
+            field.focus()
+            self.post_message(self.KeysChanged())
+
+    def enter(self) -> None:
+        if not self.query(Input):
+            super().enter()
+            return
+        if typed := self.query_one(Input).value.strip():
+            self.flow.use_folder(Path(os.path.abspath(os.path.expanduser(typed))))
+        self.leave()
+
+    def back(self) -> None:
+        if self.query(Input):
+            self.leave()

@@ -1,0 +1,35 @@
+"""Step 3: ticking old packages. Nothing is removed here."""
+
+from typing import ClassVar
+
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+
+from wizard.screens import StepView
+from wizard.views.plans import leftover_line, purge_heading
+from wizard.widgets import Key, Menu
+
+
+class PurgeView(StepView):
+    WAITING = "Working out which packages it needs..."
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("space", "tick")]
+
+    def compose(self) -> ComposeResult:
+        self._menu = Menu()
+        self._menu.display = False
+        yield from (self.text, self._menu)
+
+    def present(self) -> None:
+        found = self.flow.found
+        self.text.update(purge_heading(self.flow))
+        if found.leftovers:
+            rows = [leftover_line(each, each.package.name in found.ticked) for each in found.leftovers]
+            self._menu.show(rows, self._menu.highlighted or 0)
+
+    def keys(self) -> list[Key]:
+        return [*super().keys(), *([("space", "tick")] if self._menu.display else [])]
+
+    def action_tick(self) -> None:
+        if self._menu.display and (leftovers := self.flow.found.leftovers):
+            self.flow.toggle(leftovers[self._menu.highlighted or 0].package.name)
+            self.present()

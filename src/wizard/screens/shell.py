@@ -1,0 +1,85 @@
+"""The frame around every step. A widget has one parent, so the monitor lives here and the steps change beside it."""
+
+from pathlib import Path
+from typing import ClassVar
+
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.containers import Horizontal
+from textual.screen import Screen
+
+from wizard.flow import Flow, Step
+from wizard.monitor import Monitor
+from wizard.screens import StepView
+from wizard.screens.change import InstallView, ProjectView
+from wizard.screens.choose import ChooseView
+from wizard.screens.detect import DetectView
+from wizard.screens.overlays import MonitorScreen, PageScreen, help_view
+from wizard.screens.purge import PurgeView
+from wizard.screens.results import ResultsView
+from wizard.widgets import KeyBar, MonitorPane, StepBar
+
+VIEWS: dict[Step, type[StepView]] = {
+    Step.DETECT: DetectView,
+    Step.CHOOSE: ChooseView,
+    Step.PURGE: PurgeView,
+    Step.INSTALL: InstallView,
+    Step.PROJECT: ProjectView,
+    Step.TEST: ResultsView,
+}
+
+
+class Shell(Screen[None]):
+    HORIZONTAL_BREAKPOINTS = [(0, "-narrow"), (72, "-wide")]  # noqa: RUF012
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("enter", "enter", priority=True),
+        Binding("escape", "back"),
+        Binding("m", "monitor"),
+        Binding("question_mark", "help"),
+        Binding("q", "quit"),
+    ]
+
+    def __init__(self, flow: Flow, monitor: Monitor) -> None:
+        super().__init__()
+        self._flow, self._monitor = flow, monitor
+        self.view = VIEWS[flow.step](flow)
+
+    def compose(self) -> ComposeResult:
+        pane = MonitorPane(self._monitor)
+        pane.border_title = "Monitor" + (f" ({self._flow.world.label.lower()})" if self._flow.world.label else "")
+        yield StepBar()
+        yield Horizontal(self.view, pane, id="body")
+        yield KeyBar()
+
+    async def on_step_view_moved(self) -> None:
+        old, self.view = self.view, VIEWS[self._flow.step](self._flow)
+        with self.app.batch_update():
+            await old.remove()
+            await self.query_one("#body").mount(self.view, before=0)
+
+    def on_step_view_keys_changed(self) -> None:
+        flow, keys = self._flow, self.view.keys()
+        if flow.step is not flow.steps[0] and "esc" not in dict(keys):
+            keys.insert(1, ("esc", "back"))
+        self.query_one(StepBar).show(flow)
+        self.query_one(KeyBar).show([*keys, ("m", "monitor"), ("?", "help"), ("q", "quit")])
+        if flow.found.machine and flow.world.installs:
+            self._monitor.disk = Path(flow.machine.target.prefix)
+
+    def action_enter(self) -> None:
+        # Keys typed ahead must not approve a plan that has not been shown.
+        if not self.view.busy:
+            self.view.enter()
+
+    def action_back(self) -> None:
+        if not self.view.left.is_set():
+            self.view.back()
+
+    def action_monitor(self) -> None:
+        self.app.push_screen(MonitorScreen(self._monitor))
+
+    def action_help(self) -> None:
+        self.app.push_screen(PageScreen("Help", help_view()))
+
+    def action_quit(self) -> None:
+        self.app.exit(self.view.parting())

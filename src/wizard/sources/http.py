@@ -1,0 +1,92 @@
+"""HTTP with the user's proxy, certificates and logins, and its failures in plain words."""
+
+import contextlib
+import netrc
+import os
+import ssl
+from functools import cache
+from urllib.parse import urlsplit
+
+import certifi
+import httpx
+import truststore
+
+from wizard.sources.settings import Settings
+from wizard.sources.urls import Login, host_of
+from wizard.support.errors import BadInputError
+
+
+def client_for(url: str, settings: Settings, seconds: float) -> httpx.Client:
+    names = {host_of(url), urlsplit(url).hostname}
+    checked = not any(host.rpartition("://")[2] in names or host == "*" for host in settings.insecure_hosts)
+    try:
+        return httpx.Client(
+            auth=settings.logins.get(host_of(url)) or _netrc_login(url),
+            proxy=None if _bypasses_proxy(url) else settings.proxy,
+            verify=checked and _trust(settings.certificates, settings.client_certificate),
+            timeout=seconds,
+            follow_redirects=True,
+            # The PyTorch index refuses some libraries' default agents.
+            headers={"User-Agent": "gpu-setup"},
+        )
+    except (ValueError, httpx.InvalidURL):
+        raise BadInputError(
+            "The proxy setting is not a usable address.", "Write it like http://host:port, in HTTPS_PROXY or pip.conf."
+        ) from None
+
+
+def _bypasses_proxy(url: str) -> bool:
+    exceptions = (os.environ.get("no_proxy") or os.environ.get("NO_PROXY") or "").split(",")
+    return any(f".{urlsplit(url).hostname}".endswith("." + name.strip(" .")) for name in exceptions if name)
+
+
+@cache
+def _trust(certificates: tuple[str, ...], client_certificate: str | None) -> ssl.SSLContext:
+    context = truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    path = certifi.where()
+    try:
+        for path in (certifi.where(), *certificates):
+            context.load_verify_locations(**{"capath" if os.path.isdir(path) else "cafile": path})
+        if client_certificate:
+            context.load_cert_chain(path := client_certificate, password="")
+    except OSError:
+        raise BadInputError(
+            f"{path} is not a usable certificate file.", "Point the setting at a PEM file, or remove the setting."
+        ) from None
+    return context
+
+
+def _netrc_login(url: str) -> Login | None:
+    with contextlib.suppress(OSError, ValueError, netrc.NetrcParseError):
+        if entry := netrc.netrc(os.environ.get("NETRC")).hosts.get(urlsplit(url).hostname or ""):
+            return entry[0], entry[2] or ""
+    return None
+
+
+def explain(error: Exception, url: str) -> str:
+    """What went wrong, as a clause."""
+    host, text = host_of(url), str(error)
+    if isinstance(error, httpx.HTTPStatusError):
+        status = error.response.status_code
+        return f"{host} wants a login" if status == 401 else f"{host} answered with status {status}"
+    if isinstance(error, httpx.TimeoutException | TimeoutError):
+        return f"{host} does not answer"
+    if isinstance(error, httpx.ProxyError):
+        return f"the proxy refused {host} ({text})"
+    if "certificate" in text.lower():
+        return f"the certificate of {host} is not trusted"
+    if any(word in text for word in ("not known", "name resolution", "getaddrinfo", "No address")):
+        return f"the name {host} is not found"
+    if isinstance(error, httpx.ConnectError):
+        return f"no connection to {host}"
+    return f"the connection to {host} broke" if isinstance(error, httpx.TransportError) else text
+
+
+def size_of(url: str, settings: Settings, seconds: float) -> int | None:
+    """Raises what httpx raises. One byte is asked for, as signed addresses refuse HEAD."""
+    headers = {"Range": "bytes=0-0", "Accept-Encoding": "identity"}
+    with client_for(url, settings, seconds) as client, client.stream("GET", url, headers=headers) as response:
+        response.raise_for_status()
+        total = response.headers.get("Content-Range" if response.status_code == 206 else "Content-Length", "")
+    digits = total.rpartition("/")[2]
+    return int(digits) if digits.isdigit() else None

@@ -1,0 +1,125 @@
+"""The wheels on an index page or in a folder that suit a given Python."""
+
+import os
+import re
+from collections.abc import Iterable
+from html.parser import HTMLParser
+from urllib.parse import urldefrag, urljoin
+
+from msgspec.structs import replace
+from packaging.tags import Tag
+from packaging.utils import parse_wheel_filename
+
+from wizard.machine import Interpreter
+from wizard.sources import Wheel
+from wizard.sources.http import client_for
+from wizard.sources.settings import Settings
+from wizard.sources.urls import file_name, local_path, without_login
+from wizard.support.errors import BadInputError
+from wizard.support.files import read_text
+from wizard.support.versions import numbers
+
+PAGE_LIMIT_MB = 50
+_OLD_MANYLINUX = {"manylinux1": "manylinux_2_5", "manylinux2010": "manylinux_2_12", "manylinux2014": "manylinux_2_17"}
+_WINDOWS_TAGS = {"x86_64": "win_amd64", "arm64": "win_arm64"}
+
+
+class _Anchors(HTMLParser):
+    def __init__(self, page: str) -> None:
+        super().__init__()
+        self.links: list[str] = []
+        self.feed(page)
+
+    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
+        attributes = dict(attrs)
+        if tag == "a" and (link := attributes.get("href")) and "data-yanked" not in attributes:
+            self.links.append(link)
+
+
+def links_at(url: str, settings: Settings, seconds: float) -> list[str]:
+    """No links where there is no such page. Raises what httpx raises."""
+    if url.startswith("file:"):
+        return _local_links(url)
+    url = without_login(url)
+    with client_for(url, settings, seconds) as client, client.stream("GET", url) as response:
+        # The PyTorch index says 403 for a page that it does not have.
+        if response.status_code in (403, 404):
+            return []
+        response.raise_for_status()
+        page = bytearray()
+        for chunk in response.iter_bytes():
+            page += chunk
+            if len(page) > PAGE_LIMIT_MB * 2**20:
+                raise BadInputError(f"{url} is over the limit of {PAGE_LIMIT_MB} MB.", "Check the index's address.")
+    links = _absolute(str(response.url), page.decode(errors="replace"))
+    return [link for link in links if link.startswith("http")]
+
+
+def _local_links(url: str) -> list[str]:
+    path = local_path(url)
+    page = path / "index.html" if os.path.isdir(path) else path
+    files = [file.as_uri() for file in path.glob("*")] if os.path.isdir(path) else []
+    listed = _absolute(page.as_uri(), read_text(page, PAGE_LIMIT_MB).text) if os.path.isfile(page) else []
+    return listed + files
+
+
+def _absolute(base: str, page: str) -> list[str]:
+    links = []
+    for link in _Anchors(page).links:
+        try:
+            links.append(urljoin(base, link))
+        except ValueError:
+            continue
+    return links
+
+
+def suitable_wheels(links: Iterable[str], python: Interpreter) -> list[Wheel]:
+    """The best file of each name and version."""
+    ranked = []
+    for link in links:
+        url, fragment = urldefrag(link)
+        try:
+            name, version, build, tags = parse_wheel_filename(file_name(url))
+        except ValueError:
+            continue
+        if any(_python_fits(tag, python) and _platform_fits(tag.platform, python) for tag in tags):
+            digest = re.fullmatch(r"sha256=([0-9a-f]{64})", fragment.lower())
+            wheel = Wheel(name=name, version=str(version), url=without_login(url), sha256=digest[1] if digest else None)
+            rank = (max((tag.platform != "any", tag.abi != "none") for tag in tags), build, bool(digest))
+            ranked.append((rank, wheel))
+    best = {(wheel.name, wheel.version): wheel for _, wheel in sorted(ranked, key=lambda pair: pair[0])}
+    return [_sized(wheel) for wheel in best.values() if not wheel.is_local or os.path.isfile(local_path(wheel.url))]
+
+
+def _sized(wheel: Wheel) -> Wheel:
+    return replace(wheel, bytes=local_path(wheel.url).stat().st_size) if wheel.is_local else wheel
+
+
+def _python_fits(tag: Tag, python: Interpreter) -> bool:
+    minor = numbers(python.version)[1]
+    if not (match := re.fullmatch(r"(cp|py)3(\d*)", tag.interpreter)):
+        return False
+    built_for = int(match[2] or 0)
+    if tag.abi == "none":
+        return built_for <= minor if match[1] == "py" else built_for == minor
+    if tag.abi == "abi3":
+        return built_for <= minor and not python.free_threaded
+    return tag.abi.removesuffix("m") == "cp" + python.abi.replace(".", "")
+
+
+def _platform_fits(platform: str, python: Interpreter) -> bool:
+    processor = python.platform.partition("_")[2]
+    if platform == "any":
+        return True
+    if python.os == "windows":
+        return platform == _WINDOWS_TAGS.get(processor)
+    first, _, rest = platform.partition("_")
+    match = re.fullmatch(r"([a-z]+)_(\d+)_(\d+)_(.+)", f"{_OLD_MANYLINUX.get(first, first)}_{rest}")
+    if not match:
+        return platform == python.platform
+    kind, oldest, built_for = match[1], (int(match[2]), int(match[3])), match[4]
+    if python.os == "macos":
+        return kind == "macosx" and built_for in (processor, "universal2") and oldest <= numbers(python.macos or "999")
+    if python.musl:
+        return kind == "musllinux" and built_for == processor
+    return kind == "manylinux" and built_for == processor and oldest <= numbers(python.glibc or "999")

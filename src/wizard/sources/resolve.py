@@ -1,0 +1,192 @@
+"""Asking uv which wheels a request comes to in an environment. Nothing is changed."""
+
+import contextlib
+import re
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from wizard.machine import Target
+from wizard.machine.stack import in_stack, name_in
+from wizard.sources import Request, Resolution, Stock, Wheel
+from wizard.sources.http import size_of
+from wizard.sources.listing import suitable_wheels
+from wizard.sources.settings import Settings
+from wizard.sources.survey import SILENCE_SECONDS, UNREACHABLE
+from wizard.sources.urls import host_of, with_login
+from wizard.sources.uv import ask_uv, complaint, network_environment, plain_environment, without_sources
+from wizard.support.errors import WizardError
+from wizard.support.jobs import Job
+
+# A server without range requests makes uv read whole wheels to find their metadata.
+RESOLVE_SECONDS = 900
+NO_SOLUTION = 1
+
+
+class _Change(msgspec.Struct):
+    name: str
+    action: str
+    version: str = ""
+
+
+class _DryRun(msgspec.Struct):
+    changes: list[_Change]
+
+
+@dataclass(frozen=True)
+class _Sources:
+    arguments: list[str]
+    variables: dict[str, str]
+
+
+class _UnsolvedError(Exception):
+    def __init__(self, exit_code: int, output: str) -> None:
+        self.exit_code, self.output = exit_code, output
+
+
+def resolve(request: Request, target: Target, settings: Settings, stock: Stock) -> Resolution:
+    """Tries the narrowest sources first, and leaves out what is optional only when none of them will do."""
+    left_out: list[str] = []
+    with tempfile.TemporaryDirectory(prefix="gpu-setup-") as scratch:
+        while True:
+            failures = []
+            for sources in _sources_to_try(request, settings, stock, Path(scratch)):
+                try:
+                    found = _Resolver(target, settings, sources, Path(scratch)).resolve(request, left_out)
+                    return replace(found, wheels=_with_sizes(found.wheels, settings))
+                except _UnsolvedError as failure:
+                    failures.append(failure)
+            last = failures[-1]
+            mentioned = set(re.findall(r"[\w.-]+", last.output))
+            droppable = [*request.optional, *map(name_in, request.wanted)]
+            blamed = next((name for name in droppable if name in mentioned and name not in left_out), None)
+            if last.exit_code != NO_SOLUTION or not blamed:
+                raise _error(last, settings, stock)
+            left_out.append(blamed)
+
+
+def _sources_to_try(request: Request, settings: Settings, stock: Stock, scratch: Path) -> Iterator[_Sources]:
+    (empty := scratch / "empty").mkdir(exist_ok=True)
+    alone = ["--no-config", "--default-index", empty.as_uri(), "--index-strategy", "unsafe-best-match"]
+    wheelhouse = ["--find-links", settings.wheelhouse] if settings.wheelhouse else []
+    if wheelhouse:
+        yield _Sources([*alone, *wheelhouse], plain_environment())
+
+    if stock.default_problem is None:
+        sources = _Sources(wheelhouse, network_environment(settings) | settings.from_pip)
+    else:
+        # Other sources on the web go with the default index, unless the settings switch that off on purpose.
+        keep = settings.reaches if settings.no_index else lambda url: url.startswith("file:")
+        indexes = filter(None, () if settings.no_index else (*settings.indexes, settings.default_index))
+        kept = {
+            "UV_INDEX": " ".join(filter(keep, indexes)),
+            "UV_FIND_LINKS": ",".join(filter(keep, settings.find_links)),
+        }
+        variables = without_sources(network_environment(settings)) | {name: urls for name, urls in kept.items() if urls}
+        sources = _Sources([*alone, *wheelhouse], variables)
+    yield sources
+    if request.variant:
+        index = with_login(
+            f"{settings.torch_index}/{request.variant}", settings.logins.get(host_of(settings.torch_index))
+        )
+        indexes_now = f"{sources.variables.get('UV_INDEX', '')} {index}".strip()
+        variables = sources.variables | {"UV_INDEX": indexes_now, "UV_INDEX_STRATEGY": "unsafe-best-match"}
+        yield _Sources(sources.arguments, variables)
+
+
+@dataclass(frozen=True)
+class _Resolver:
+    target: Target
+    settings: Settings
+    sources: _Sources
+    scratch: Path
+
+    def resolve(self, request: Request, left_out: Sequence[str]) -> Resolution:
+        family = {wheel.name: wheel for wheel in request.family if wheel.name not in left_out}
+        wanted = [line for line in request.wanted if name_in(line) not in left_out]
+        constraints = self.scratch / "constraints.txt"
+        users = [line for line in self.settings.constraints if not in_stack(name_in(line))]
+        constraints.write_text("\n".join([*users, *request.constraints]), encoding="utf-8", errors="replace")
+        arguments = [
+            "pip",
+            "install",
+            "--dry-run",
+            "--exact",
+            "--output-format=json",
+            "--constraints",
+            constraints.as_uri(),
+        ]
+        arguments += [f"--reinstall-package={name}" for name in request.reinstall]
+        arguments += [] if self.target.exists else ["--target", str(self.scratch / "new")]
+        output = self._ask([*arguments, "-r"], [*map(self._line, family.values()), *request.required, *wanted])
+        changes = msgspec.json.decode(output, type=_DryRun).changes
+
+        new = {change.name: change.version for change in changes if change.action == "installed"}
+        located = {name: wheel for name, wheel in family.items() if wheel.url}
+        located |= self._locate([f"{name}==={version}" for name, version in new.items() if name not in located])
+        return Resolution(
+            wheels=tuple(located[name] for name in sorted(new)),
+            unneeded=frozenset(change.name for change in changes if change.name not in new),
+            left_out=tuple(left_out),
+        )
+
+    def _line(self, wheel: Wheel) -> str:
+        if not wheel.url:
+            return f"{wheel.name}==={wheel.version}"
+        return f"{wheel.name} @ {with_login(wheel.url, self.settings.logins.get(host_of(wheel.url)))}"
+
+    def _locate(self, pins: list[str]) -> dict[str, Wheel]:
+        if not pins:
+            return {}
+        lock = msgspec.toml.decode(self._ask(["pip", "compile", "--no-deps", "--format=pylock.toml"], pins))
+        return {package["name"]: self._best_wheel(package) for package in lock["packages"]}
+
+    def _best_wheel(self, package: dict[str, Any]) -> Wheel:
+        files = {
+            file.get("url") or (Path(self.settings.folder) / file["path"]).as_uri(): file
+            for file in package.get("wheels", [])
+        }
+        for wheel in suitable_wheels(files, self.target.python):
+            file = files.get(wheel.url, {})
+            return replace(wheel, sha256=file.get("hashes", {}).get("sha256"), bytes=wheel.bytes or file.get("size"))
+        raise WizardError(
+            f"{package['name']} has no wheel for this Python.", "Leave it out, and install it with pip afterwards."
+        )
+
+    def _ask(self, arguments: list[str], requirements: list[str]) -> str:
+        common = ["-", "--python", self.target.python.path, "--only-binary=:all:", *self.sources.arguments]
+        answer = ask_uv(
+            [*arguments, *common], requirements, self.settings.folder, self.sources.variables, RESOLVE_SECONDS
+        )
+        if answer.returncode:
+            raise _UnsolvedError(answer.returncode, answer.stderr)
+        return answer.stdout
+
+
+def _with_sizes(wheels: Sequence[Wheel], settings: Settings) -> tuple[Wheel, ...]:
+    def sized(wheel: Wheel) -> Wheel:
+        return wheel if wheel.bytes else replace(wheel, bytes=size_of(wheel.url, settings, SILENCE_SECONDS))
+
+    answers = list(wheels)
+    for index, job in enumerate([Job(partial(sized, wheel), SILENCE_SECONDS * 2) for wheel in wheels]):
+        with contextlib.suppress(*UNREACHABLE):  # the download will say what is wrong
+            answers[index] = job.result()
+    return tuple(answers)
+
+
+def _error(failure: _UnsolvedError, settings: Settings, stock: Stock) -> WizardError:
+    if failure.exit_code != NO_SOLUTION:
+        remedy = "Check the network and your pip or uv settings, then try again."
+    elif settings.offline or settings.no_index:
+        remedy = "Put the missing wheels in a folder (`pip download` fetches them), and name it with --wheelhouse."
+    elif stock.default_problem:
+        remedy = f"The default index cannot be used ({stock.default_problem}). Mend that, or use --wheelhouse."
+    else:
+        remedy = "Check the names given with --with, or choose another version with --torch."
+    return WizardError(f"The packages cannot be put together. uv says: {complaint(failure.output)}.", remedy)

@@ -1,0 +1,103 @@
+"""The user's pip and uv settings and the command line, as one answer to "where, and through what?"."""
+
+import os
+import re
+from pathlib import Path
+
+from msgspec import Struct
+
+from wizard.sources import PYTORCH_INDEX
+from wizard.sources.pip_config import read_pip_config
+from wizard.sources.urls import Login, as_url, host_of, local_path, login_in, without_login
+from wizard.sources.uv_config import is_true, read_uv_config
+from wizard.support.errors import BadInputError
+from wizard.support.files import nearest_existing, read_text
+from wizard.wishes import VARIANT, Wishes
+
+
+class Settings(Struct, frozen=True, kw_only=True):
+    """Holds passwords: it is never written to a journal or a log."""
+
+    folder: str = "."
+    torch_index: str = PYTORCH_INDEX
+    wheelhouse: str | None = None
+    offline: bool = False
+    no_index: bool = False
+    default_index: str | None = None
+    """None leaves it to uv."""
+    indexes: tuple[str, ...] = ()
+    find_links: tuple[str, ...] = ()
+    constraints: tuple[str, ...] = ()
+    logins: dict[str, Login] = {}
+    proxy: str | None = None
+    certificates: tuple[str, ...] = ()
+    client_certificate: str | None = None
+    insecure_hosts: tuple[str, ...] = ()
+    from_pip: dict[str, str] = {}
+    """The variables that tell uv of pip's sources."""
+
+    def reaches(self, url: str) -> bool:
+        return url.startswith("file:") or not self.offline
+
+
+def torch_index_root(wishes: Wishes) -> str:
+    url = without_login(as_url(wishes.torch_index or PYTORCH_INDEX, Path.cwd())).rstrip("/")
+    # People paste the address from PyTorch's install command, which ends in a variant.
+    return re.sub(rf"/({VARIANT.pattern})$", "", url)
+
+
+def load_settings(wishes: Wishes, folder: Path, prefix: Path) -> Settings:
+    here, folder = Path.cwd(), nearest_existing(folder)
+    pip, uv = read_pip_config(prefix), read_uv_config(folder)
+
+    def pip_urls(option: str) -> list[str]:
+        # pip passes over a folder that is not there, where uv would stop.
+        urls = (as_url(word, here) for word in pip.get(option, "").split())
+        return [url for url in urls if not url.startswith("file:") or os.path.exists(local_path(url))]
+
+    pip_default, pip_extras, pip_links = pip_urls("index-url"), pip_urls("extra-index-url"), pip_urls("find-links")
+    from_pip = {}
+    if pip_default and not uv.default_index:
+        from_pip["UV_DEFAULT_INDEX"] = pip_default[0]
+    if pip_extras:
+        from_pip["UV_EXTRA_INDEX_URL"] = " ".join([*os.environ.get("UV_EXTRA_INDEX_URL", "").split(), *pip_extras])
+    if pip_extras and not uv.indexes and "UV_INDEX_STRATEGY" not in os.environ:
+        from_pip["UV_INDEX_STRATEGY"] = "unsafe-best-match"  # as pip treats them
+    if pip_links:
+        from_pip["UV_FIND_LINKS"] = ",".join([*uv.find_links, *pip_links])
+
+    if wishes.wheelhouse and not wishes.wheelhouse.is_dir():
+        raise BadInputError(f"The wheelhouse {wishes.wheelhouse} is not a folder.", "Name a folder of .whl files.")
+    default_index = uv.default_index or next(iter(pip_default), None)
+    indexes, links = (*uv.indexes, *pip_extras), (*uv.find_links, *pip_links)
+    every_url = filter(None, (*links, *indexes, default_index, as_url(wishes.torch_index or PYTORCH_INDEX, here)))
+    certificates = (pip.get("cert"), os.environ.get("REQUESTS_CA_BUNDLE"), os.environ.get("SSL_CERT_FILE"))
+    proxy = uv.proxy or pip.get("proxy")
+    return Settings(
+        folder=str(folder),
+        torch_index=torch_index_root(wishes),
+        wheelhouse=wishes.wheelhouse.as_uri() if wishes.wheelhouse else None,
+        offline=wishes.offline or uv.offline,
+        no_index=uv.no_index or is_true(pip.get("no-index")),
+        default_index=default_index,
+        indexes=tuple(dict.fromkeys(indexes)),
+        find_links=tuple(dict.fromkeys(links)),
+        constraints=_constraints(pip.get("constraint", "")),
+        logins={host_of(url): login for url in every_url if (login := login_in(url))},
+        proxy=proxy if not proxy or "://" in proxy else f"http://{proxy}",
+        certificates=tuple(dict.fromkeys(filter(None, map(_existing, certificates)))),
+        client_certificate=_existing(os.environ.get("SSL_CLIENT_CERT") or pip.get("client-cert")),
+        insecure_hosts=(*uv.insecure_hosts, *pip.get("trusted-host", "").split()),
+        from_pip=from_pip,
+    )
+
+
+def _existing(path: str | None) -> str | None:
+    full = os.path.abspath(os.path.expanduser(path or ""))
+    return full if path and os.path.exists(full) else None
+
+
+def _constraints(paths: str) -> tuple[str, ...]:
+    texts = (read_text(Path(path), limit_mb=2).text for path in filter(None, map(_existing, paths.split())))
+    lines = (re.sub(r"(^|\s)(#|--hash).*", "", line) for text in texts for line in text.replace("\\\n", "").split("\n"))
+    return tuple(line.strip() for line in lines if line.strip()[:1].isalnum())

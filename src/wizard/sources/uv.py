@@ -1,0 +1,108 @@
+"""Calling uv, with pip's settings passed on to it."""
+
+import hashlib
+import os
+import re
+import ssl
+import subprocess
+from collections.abc import Mapping, Sequence
+from functools import cache
+from pathlib import Path
+
+import certifi
+from uv import find_uv_bin
+
+from wizard.sources.settings import Settings
+from wizard.support.errors import WizardError
+from wizard.support.files import write_atomically
+from wizard.support.folders import cache_folder
+
+_SOURCE_VARIABLES = re.compile(r"UV_(INDEX|DEFAULT_INDEX|INDEX_URL|EXTRA_INDEX_URL|FIND_LINKS|CONFIG_FILE|CONSTRAINT)")
+# These would send uv to another environment or folder, or to another build than the one chosen.
+_MISLEADING = re.compile(
+    r"UV_(PYTHON|SYSTEM_PYTHON|(NO_)?MANAGED_PYTHON|TORCH_BACKEND|PROJECT|WORKING_DIR|REQUIRE_HASHES|FROZEN|LOCKED)"
+    r"|UV_(VENV_CLEAR|VENV_SEED)|FORCE_COLOR|CLICOLOR_FORCE"
+)
+
+
+def uv_command(*arguments: str) -> list[str]:
+    return [find_uv_bin(), *arguments]
+
+
+def plain_environment() -> dict[str, str]:
+    """For work on local files alone, together with --no-config."""
+    return without_sources(_inherited())
+
+
+def without_sources(variables: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, value in variables.items() if not _SOURCE_VARIABLES.fullmatch(name)}
+
+
+def network_environment(settings: Settings) -> dict[str, str]:
+    """The user's own uv variables, with pip's way of reaching the network but not pip's sources."""
+    variables = _inherited()
+    if settings.proxy:
+        variables |= dict.fromkeys(("HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"), settings.proxy)
+    if settings.insecure_hosts:
+        variables["UV_INSECURE_HOST"] = " ".join(settings.insecure_hosts)
+    if settings.client_certificate:
+        variables["SSL_CLIENT_CERT"] = settings.client_certificate
+    if settings.certificates:
+        variables["SSL_CERT_FILE"] = variables["REQUESTS_CA_BUNDLE"] = _bundle(settings.certificates)
+    elif _system_certificates():
+        variables.setdefault("UV_SYSTEM_CERTS", "true")  # as pip trusts them
+    return variables
+
+
+def _inherited() -> dict[str, str]:
+    variables = {name: value for name, value in os.environ.items() if not _MISLEADING.fullmatch(name)}
+    return variables | {"NO_COLOR": "1", "UV_NO_PROGRESS": "1", "UV_NO_WRAP": "1"}
+
+
+@cache
+def _system_certificates() -> list[bytes]:
+    return ssl.create_default_context().get_ca_certs(binary_form=True)
+
+
+@cache
+def _bundle(certificates: tuple[str, ...]) -> str:
+    """One file of all that is trusted: uv takes a single one, in place of its own roots."""
+    paths = [Path(certifi.where()), *map(Path, certificates)]
+    files = [file for path in paths for file in (path.glob("*.[0-9]") if path.is_dir() else [path]) if file.is_file()]
+    system = "".join(map(ssl.DER_cert_to_PEM_cert, _system_certificates())).encode()
+    data = b"\n".join([*(file.read_bytes() for file in files), system])
+    bundle = cache_folder() / "certificates" / f"{hashlib.sha256(data).hexdigest()[:16]}.pem"
+    if not bundle.exists():
+        bundle.parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(bundle, data)
+    return str(bundle)
+
+
+def ask_uv(
+    arguments: Sequence[str], requirements: Sequence[str], folder: str, variables: Mapping[str, str], seconds: float
+) -> subprocess.CompletedProcess[str]:
+    """Requirements go in on standard input, where a password in one is not in the list of processes."""
+    try:
+        return subprocess.run(
+            uv_command(*arguments),
+            input="\n".join(requirements),
+            cwd=folder,
+            env=variables,
+            capture_output=True,
+            encoding="utf-8",
+            errors="replace",
+            timeout=seconds,
+            check=False,
+        )
+    except subprocess.TimeoutExpired:
+        raise WizardError(
+            f"The package index did not answer in {seconds:g} seconds.",
+            "Check the network and the proxy, then try again.",
+        ) from None
+
+
+def complaint(output: str) -> str:
+    """uv's error and its causes, on one line."""
+    lines = output[max(0, output.find("error:")) :].partition("\nhint:")[0].splitlines()
+    parts = [re.sub(r"^\s*(error|cause|Caused by):", "", line).strip().rstrip(".") for line in lines if line.strip()]
+    return ": ".join(parts if len(parts) < 4 else [parts[0], parts[-1]])

@@ -1,0 +1,58 @@
+"""The Choose step."""
+
+from rich.console import RenderableType
+from rich.text import Text
+
+from wizard.choose import Decision
+from wizard.choose.candidates import Candidate
+from wizard.choose.wording import card_names
+from wizard.flow import Flow
+from wizard.support.text import size
+from wizard.views import FAINT, STRONG, WARN, grid, line, notes_view, paragraphs
+
+_ORIGINS = {"wheelhouse": "wheelhouse", "configured": "your sources", "pypi": "PyPI"}
+
+
+def choice_heading(flow: Flow) -> Text:
+    if not (flow.found.decision and flow.found.decision.recommended):
+        return line("No build to recommend", STRONG)
+    cards = card_names(flow.machine)
+    return line(f"Recommended for your {cards}" if cards else "Recommended for this machine", STRONG)
+
+
+def candidate_line(flow: Flow, candidate: Candidate) -> Text:
+    remarks = []
+    if candidate.installed:
+        remarks.append("installed")
+    elif candidate.offer and candidate.offer.origin != "index":
+        total = flow.download_bytes(candidate)
+        remarks += [*([size(total)] if total else []), f"from {_ORIGINS[candidate.offer.origin]}"]
+    elif flow.found.stock and not candidate.offer:
+        remarks.append("out of reach")
+    text = line(candidate.label)
+    if remarks:
+        text.append(f"\n  {' '.join(remarks)}", FAINT)
+    return text.append("  in doubt", WARN) if candidate.doubts else text
+
+
+def reasons_for(decision: Decision, candidate: Candidate | None) -> list[str]:
+    if candidate is None or candidate == decision.recommended:
+        return list(decision.reasons)
+    if candidate.doubts:
+        return [f"It {doubt}." for doubt in candidate.doubts]
+    if candidate.installed:
+        return ["It is installed and fits this machine, so it stays as it is."]
+    if candidate.variant == "cpu":
+        return ["It is small and runs anywhere, but uses no GPU."]
+    return ["It fits this machine too."]
+
+
+def explanation_view(decision: Decision, candidate: Candidate | None) -> RenderableType:
+    reasons = " ".join(reasons_for(decision, candidate))
+    return paragraphs(line(reasons) if reasons else None, notes_view(decision.notes))
+
+
+def why_not_view(decision: Decision) -> RenderableType:
+    if not decision.why_not:
+        return line("There is no other build to compare.")
+    return grid((line(name, STRONG), line(reason)) for name, reason in decision.why_not)

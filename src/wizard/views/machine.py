@@ -1,0 +1,109 @@
+"""The Detect step."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from rich.console import RenderableType
+from rich.text import Text
+
+from wizard.machine import Driver, Gpu, Installation, Machine
+from wizard.support.text import counted, listed, short_path, size
+from wizard.support.versions import numbers
+from wizard.views import BAD, FAINT, STRONG, WARN, grid, line, paragraphs
+
+_DRIVER_STATES = {
+    "working": "working",
+    "not-loaded": "installed, but not loaded",
+    "mismatch": "waiting for a reboot",
+    "no-permission": "closed to this user",
+    "no-cards": "loaded, but serving no card",
+    "hung": "not answering",
+    "failed": "failing",
+}
+_ORIGINS = {"named": "as named", "project": "the project's", "active": "active now", "new": "new"}
+_READ_ONLY = {"own": "gpu-setup's own", "externally-managed": "managed by the system", "no-permission": "not writable"}
+
+
+def machine_view(machine: Machine) -> RenderableType:
+    rows = ((line(label, FAINT), value) for label, value in _rows(machine))
+    return paragraphs(line(_headline(machine), STRONG), grid(rows))
+
+
+def _headline(machine: Machine) -> str:
+    cards = machine.cuda_cards
+    if not cards:
+        return "No NVIDIA card was found, so PyTorch will use the CPU."
+    found = f"Found your {cards[0].short_name}" if len(cards) == 1 else f"Found {len(cards)} NVIDIA cards"
+    if not machine.driver:
+        return f"{found}, but no driver."
+    return f"{found}, " + ("with a working driver." if machine.driver.state == "working" else "but no working driver.")
+
+
+def _rows(machine: Machine) -> Iterator[tuple[str, Text]]:
+    for position, (description, count) in enumerate(Counter(map(_card, machine.gpus)).items()):
+        yield "" if position else "GPU", line(f"{count} x {description}" if count > 1 else description)
+    if not machine.gpus:
+        yield "GPU", line("none found")
+    yield "Driver", _driver(machine.driver, needed=bool(machine.cuda_cards))
+    yield "Toolkit", line(_installations(machine.toolkits) or "none, and PyTorch needs none")
+    if machine.cudnn:
+        yield "cuDNN", line(_installations(machine.cudnn))
+    versions = sorted({python.abi for python in machine.interpreters}, key=numbers)
+    others = [prefix for prefix in machine.environments if prefix != machine.target.prefix]
+    yield "Pythons", line(", ".join(versions) + (f"; {counted(len(others), 'other environment')}" if others else ""))
+    yield "Target", _target(machine)
+    if project := machine.project:
+        described = f"{project.name or short_path(project.path)} ({project.manager or 'no manager'})"
+        yield "Project", line("cannot be read", BAD) if project.problem else line(described)
+    else:
+        yield "Project", line("none")
+    yield "Disk", line("unknown" if machine.disk_free_bytes is None else f"{size(machine.disk_free_bytes)} free")
+    yield "System", line(", ".join([machine.system.name, *_context(machine)]))
+    for name, reason in machine.unknown.items():
+        yield "Unknown", line(f"{name}: {reason}", WARN)
+
+
+def _card(gpu: Gpu) -> str:
+    facts = [
+        gpu.memory_mib and f"{gpu.memory_mib / 1024:.0f} GB",
+        gpu.compute_capability and f"compute capability {gpu.compute_capability}",
+        gpu.cuda_cores and f"{gpu.cuda_cores:,} CUDA cores",
+        gpu.display and "drives the display",
+        not gpu.listed and gpu.kernel_driver and f"held by {gpu.kernel_driver}",
+    ]
+    return ", ".join([gpu.short_name, *(fact for fact in facts if isinstance(fact, str))])
+
+
+def _driver(driver: Driver | None, needed: bool) -> Text:
+    if not driver:
+        return line("none", BAD if needed else "")
+    text = f"{driver.version or 'unknown version'}, {_DRIVER_STATES[driver.state]}"
+    if driver.state == "working":
+        return line(text + (f", for CUDA up to {driver.cuda}" if driver.cuda else ""))
+    return line(text + (f" ({driver.detail})" if driver.detail else ""), BAD)
+
+
+def _installations(found: tuple[Installation, ...]) -> str:
+    return listed(f"{each.version or 'unknown version'} in {short_path(each.path)}" for each in found)
+
+
+def _target(machine: Machine) -> Text:
+    target = machine.target
+    facts = [_ORIGINS[target.origin] if target.exists else "to be made", f"Python {target.python.version}"]
+    if torch := target.package("torch"):
+        facts.append(f"torch {torch.version}" + (" (damaged)" if torch.damaged else ""))
+    text = line(f"{short_path(target.prefix)} ({', '.join(facts)})")
+    return text.append(f", {_READ_ONLY[target.read_only]}", BAD) if target.read_only else text
+
+
+def _context(machine: Machine) -> list[str]:
+    context = machine.context
+    places = {
+        "over SSH": context.ssh,
+        "in WSL": context.wsl,
+        "in a container": context.container,
+        "in a virtual machine": context.vm,
+        "on a Slurm login node": context.slurm == "login",
+        "in a Slurm job": context.slurm == "job",
+    }
+    return [*(place for place, applies in places.items() if applies), "as root" if context.root else "not root"]

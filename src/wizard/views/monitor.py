@@ -1,0 +1,122 @@
+"""The monitor, as a narrow pane and as a full page."""
+
+from collections.abc import Iterator, Sequence
+
+from rich.console import Group, RenderableType
+from rich.text import Text
+
+from wizard.machine import short_card_name
+from wizard.monitor import Host, Sample
+from wizard.nvml import Process, Reading
+from wizard.support.text import size
+from wizard.views import BAD, FAINT, STRONG, grid, line, paragraphs
+
+UNKNOWN = "n/a"
+BARS, PLAIN_BARS = "▁▂▃▄▅▆▇█", "_.-=+*%#"
+_HOST_ROWS, _CARD_ROWS = 4, 6
+
+
+def sparkline(loads: Sequence[int | None], width: int, bars: str = BARS) -> Text:
+    marks = (" " if load is None else bars[min(load, 100) * (len(bars) - 1) // 100] for load in loads[-width:])
+    return line("".join(marks).rjust(width), "cyan")
+
+
+def _figure(value: float | None, unit: str) -> str:
+    return UNKNOWN if value is None else f"{value:.0f}{unit}"
+
+
+def _gigabytes(mebibytes: int | None) -> str:
+    return UNKNOWN if mebibytes is None else f"{mebibytes / 1024:.{0 if mebibytes > 10_188 else 1}f}"
+
+
+def _memory(card: Reading) -> str:
+    return (
+        UNKNOWN if card.memory_mib is None else f"{_gigabytes(card.memory_used_mib)} / {_gigabytes(card.memory_mib)} GB"
+    )
+
+
+def _power(card: Reading) -> str:
+    limit = f" / {card.power_limit_w:.0f}" if card.power_limit_w else ""
+    return UNKNOWN if card.power_w is None else f"{card.power_w:.0f}{limit} W"
+
+
+def _name(card: Reading) -> str:
+    return short_card_name(card.name or UNKNOWN)
+
+
+def _process(process: Process) -> tuple[str, str]:
+    memory = UNKNOWN if process.memory_mib is None else f"{_gigabytes(process.memory_mib)} GB"
+    return process.name or f"pid {process.pid}", memory
+
+
+def _spread(left: Text, right: str, width: int) -> Text:
+    left.truncate(width - len(right) - 1, overflow="ellipsis", pad=True)
+    return left.append(f" {right}", "not dim not bold")
+
+
+def _host_facts(host: Host) -> list[tuple[str, str]]:
+    memory = UNKNOWN
+    if host.memory_bytes and host.memory_used_bytes is not None:
+        memory = f"{_gigabytes(host.memory_used_bytes >> 20)} / {_gigabytes(host.memory_bytes >> 20)} GB"
+    disk = UNKNOWN if host.disk_free_bytes is None else f"{size(host.disk_free_bytes)} free"
+    return [("CPU", _figure(host.cpu_percent, "%")), ("RAM", memory), ("disk", disk)]
+
+
+def pane_view(sample: Sample, width: int, height: int) -> RenderableType:
+    room = height - _HOST_ROWS
+    rows: list[Text] = []
+    if sample.problem:
+        rows.append(line(sample.problem))
+    elif len(sample.gpus) * _CARD_ROWS <= room:
+        for card in sample.gpus:
+            extra = room // len(sample.gpus) - _CARD_ROWS
+            rows += [*([Text()] if rows else []), *_card_block(card, sample.history.get(card.index, ()), width, extra)]
+    else:
+        shown = sample.gpus if len(sample.gpus) < room else sample.gpus[: max(0, room - 2)]
+        rows = [line(" #    load  GB  °C    W", FAINT)]
+        rows += [_card_row(card, sample.history.get(card.index, ())) for card in shown]
+        rows += [line(f"{len(sample.gpus) - len(shown)} more: press m", FAINT)] * (shown != sample.gpus)
+    host = (_spread(line(label, FAINT), value, width) for label, value in _host_facts(sample.host))
+    return Group(*rows, line("─" * width, FAINT), *host)
+
+
+def _card_block(card: Reading, loads: Sequence[int | None], width: int, extra_rows: int) -> Iterator[Text]:
+    yield _spread(line(_name(card), STRONG), f"#{card.index}", width)
+    if card.problem:
+        yield line(card.problem, BAD)
+        return
+    history = Text.assemble(line("load ", FAINT), sparkline(loads, width - 10))
+    yield history.append(_figure(card.load_percent, "%").rjust(5))
+    yield _spread(line("memory", FAINT), _memory(card), width)
+    yield _spread(line(_figure(card.temperature_c, " °C")), _power(card), width)
+    for name, memory in map(_process, (card.processes or ())[: 1 + min(extra_rows, 3)]):
+        yield _spread(line(name), memory, width)
+    if not card.processes:
+        yield _spread(line("processes", FAINT), UNKNOWN if card.processes is None else "none", width)
+
+
+def _card_row(card: Reading, loads: Sequence[int | None]) -> Text:
+    row = line(f"{card.index:>2} ")
+    if card.problem:
+        return row.append("not answering", BAD)
+    figures = (_figure(card.load_percent, "%"), _gigabytes(card.memory_used_mib), _figure(card.temperature_c, ""))
+    row.append_text(sparkline(loads, 3))
+    return row.append(f"{''.join(figure.rjust(4) for figure in figures)}{_figure(card.power_w, ''):>5}")
+
+
+def page_view(sample: Sample, width: int, bars: str = BARS) -> RenderableType:
+    host = line("   ".join(f"{label} {value}" for label, value in _host_facts(sample.host)))
+    if sample.problem:
+        return paragraphs(line(sample.problem), host)
+    rows = [[line(title, FAINT) for title in ("#", "Card", "", "Load", "Memory", "Temp", "Power", "Processes")]]
+    for card in sample.gpus:
+        name = line(_name(card), STRONG)
+        name.truncate(max(14, width - 80), overflow="ellipsis" if bars == BARS else "crop")
+        figures = (_figure(card.load_percent, "%"), _memory(card), _figure(card.temperature_c, " C"), _power(card))
+        processes = (
+            UNKNOWN if card.processes is None else "\n".join(" ".join(_process(each)) for each in card.processes)
+        )
+        history = sparkline(sample.history.get(card.index, ()), min(30, max(6, width - 96)), bars)
+        last = line(card.problem, BAD) if card.problem else line(processes or "none")
+        rows.append([line(str(card.index)), name, history, *map(line, figures), last])
+    return paragraphs(grid(rows, right=(0, 3, 4, 5, 6)), host)

@@ -1,0 +1,77 @@
+"""The Test step, and what to do after it."""
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from pathlib import Path
+
+from rich.console import Group, RenderableType
+from rich.text import Text
+
+from wizard.backends import backend
+from wizard.flow import Flow
+from wizard.machine import Target
+from wizard.smoke import Report, Result
+from wizard.support.text import counted
+from wizard.views import BAD, COMMAND, FAINT, GOOD, STRONG, WARN, error_view, grid, line, paragraphs
+
+_STYLES = {"running": STRONG, "passed": GOOD, "failed": BAD, "skipped": WARN}
+_TORCH_DEVICES = {"rocm": "cuda"}
+
+
+def result_row(result: Result) -> tuple[Text, Text]:
+    name = result.id + (f" on {result.device}" if result.device else "")
+    text = line(name).append_text(line(f": {result.detail}" if result.detail else "", FAINT))
+    return line(result.status, _STYLES[result.status]), text
+
+
+def results_view(results: Sequence[Result]) -> RenderableType:
+    return grid(_rows(results))
+
+
+def _rows(results: Sequence[Result]) -> Iterator[tuple[Text, Text]]:
+    """With several cards, one that passed everything takes one row."""
+    several = len({result.device for result in results if result.id == "gpu"}) > 1
+    for device, grouped in groupby(results, key=lambda result: result.device):
+        tests = list(grouped)
+        if several and device and all(test.status == "passed" for test in tests):
+            yield result_row(Result(counted(len(tests), "test"), "passed", tests[0].detail, device))
+        else:
+            yield from map(result_row, tests)
+
+
+def verdict_view(report: Report) -> RenderableType:
+    if error := report.error():
+        return error_view(error)
+    if not report.passed:
+        return line("No test was run.", STRONG)
+    cards = len({test.device for test in report.tests if test.id == "gpu"})
+    where = "the CPU" if report.device == "cpu" else "your GPU" if cards == 1 else f"all {cards} visible GPUs"
+    return line(f"PyTorch works on {where}.", f"bold {GOOD}")
+
+
+def next_steps_view(flow: Flow) -> RenderableType | None:
+    report = flow.found.report
+    if not report or report.error():
+        return None
+    target, device = flow.machine.target, _TORCH_DEVICES.get(report.device, report.device)
+    if not report.passed:
+        return line("To set up your own machine, run `gpu-setup`.") if flow.world.label else None
+    example = f"python -c \"import torch; print(torch.rand(3, device='{device}'))\""
+    commands = [*_activation(target), example]
+    if target.python.kind == "system":
+        commands = [example.replace("python", backend().quote_path(Path(target.python.path)), 1)]
+    heading = "To try it:" if len(commands) == 1 else "To use it, activate it in each new shell, then try it:"
+    return Group(line(heading), *(line(command, COMMAND) for command in commands))
+
+
+def _activation(target: Target) -> list[str]:
+    prefix = Path(target.prefix)
+    if target.python.kind == "conda":
+        return [f"conda activate {backend().quote_path(prefix)}"]
+    return [backend().activate_command(prefix)]
+
+
+def report_view(flow: Flow) -> RenderableType:
+    report = flow.found.report
+    assert report
+    return paragraphs(verdict_view(report), next_steps_view(flow), results_view(report.tests))

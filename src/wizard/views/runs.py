@@ -1,0 +1,52 @@
+"""Runs: how far one is, and how past ones ended."""
+
+from collections.abc import Sequence
+from datetime import datetime
+
+from rich.console import RenderableType
+from rich.text import Text
+
+from wizard.runs import Progress, Status
+from wizard.runs.journal import Record
+from wizard.support.text import duration, short_path, size
+from wizard.views import BAD, FAINT, GOOD, STRONG, WARN, grid, line
+
+_STAGES = {
+    "pending": ("to do", FAINT),
+    "applying": ("now", STRONG),
+    "applied": ("done", GOOD),
+    "reverting": ("undoing", WARN),
+    "reverted": ("undone", WARN),
+}
+_STATES = {"done": GOOD, "failed": BAD, "interrupted": BAD}
+
+
+def stage_rows(record: Record) -> list[tuple[Text, Text]]:
+    pairs = zip(record.stages, record.plan.actions, strict=True)
+    return [(line(*_STAGES[stage]), line(action.summary())) for stage, action in pairs]
+
+
+def current_progress(status: Status) -> Progress | None:
+    progress = status.progress
+    return progress if progress and progress.total and status.record.stages[progress.index] == "applying" else None
+
+
+def progress_text(progress: Progress) -> str:
+    done = min(progress.done, progress.total)
+    text = f"{size(done)} of {size(progress.total)}"
+    if progress.per_second < 1 or done == progress.total:
+        return text
+    return f"{text}, {size(int(progress.per_second))}/s, {duration((progress.total - done) / progress.per_second)} left"
+
+
+def history_view(statuses: Sequence[Status]) -> RenderableType:
+    if not statuses:
+        return line("No runs yet.")
+    return grid(
+        (
+            line(datetime.fromisoformat(status.record.plan.time).astimezone().strftime("%Y-%m-%d %H:%M"), FAINT),
+            line(status.state, _STATES.get(status.state, WARN)),
+            line(f"{status.record.plan.title}, {short_path(status.record.plan.target)}"),
+        )
+        for status in statuses
+    )

@@ -1,0 +1,38 @@
+"""What the flow works on: this machine, a saved one, or an example. Only here do decisions meet the outside."""
+
+from pathlib import Path
+from typing import Protocol
+
+from wizard.machine import Machine
+from wizard.monitor import Monitor
+from wizard.smoke import Listener, Report
+from wizard.sources import Request, Resolution, Stock
+from wizard.sources.settings import Settings
+from wizard.support.errors import WizardError
+from wizard.wishes import Wishes
+
+
+class World(Protocol):
+    label: str | None
+    """Shown on every screen when the machine is not this one."""
+    installs: bool
+    """Whether plans that change an environment can be carried out."""
+    edits: bool
+    """Whether plans that change only a project's files can."""
+
+    def probe(self, wishes: Wishes) -> Machine: ...
+
+    def survey(self, machine: Machine, wishes: Wishes) -> Stock | None:
+        """None when there is nothing to ask, and the catalog must answer."""
+
+    def settings(self, machine: Machine, wishes: Wishes) -> Settings: ...
+
+    def resolve(self, machine: Machine, wishes: Wishes, request: Request, stock: Stock | None) -> Resolution: ...
+
+    def lack_of_room(self, machine: Machine, resolution: Resolution) -> WizardError | None: ...
+
+    def project_text(self, path: Path) -> str | None: ...
+
+    def test(self, machine: Machine, cpu_only: bool, listener: Listener) -> Report: ...
+
+    def monitor(self) -> Monitor: ...

@@ -1,0 +1,101 @@
+"""A machine that is not this one: a snapshot, or a bundled example. Nothing that it names is run or opened."""
+
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from wizard.machine import Machine
+from wizard.machine.snapshot import load_snapshot
+from wizard.monitor import Host, Monitor, Sample
+from wizard.nvml import Reading
+from wizard.planning.request import estimate
+from wizard.projects import LIMIT_MB, read_project
+from wizard.smoke import Listener, Report, skipped_report
+from wizard.sources import Request, Resolution, Stock
+from wizard.sources.settings import Settings, load_settings
+from wizard.support.errors import BadInputError, WizardError
+from wizard.support.files import read_text
+from wizard.support.text import listed
+from wizard.wishes import Wishes
+from wizard.worlds.live import survey_for
+
+EXAMPLES = Path(__file__).parent / "examples"
+
+
+class SnapshotWorld:
+    label: str | None = "SNAPSHOT"
+    installs = False
+
+    def __init__(self, path: Path, local_project: Path | None = None) -> None:
+        """A project on this machine takes the place of the snapshot's, and can be edited."""
+        self._machine = load_snapshot(path)
+        self._local_project = local_project
+        self.edits = local_project is not None
+
+    def probe(self, wishes: Wishes) -> Machine:
+        if not (folder := self._local_project):
+            return self._machine
+        target = replace(self._machine.target, folder=str(folder), offered=False)
+        return replace(self._machine, project=read_project(folder), target=target)
+
+    def survey(self, machine: Machine, wishes: Wishes) -> Stock | None:
+        named_source = wishes.torch_index or wishes.wheelhouse
+        return survey_for(machine, wishes, self.settings(machine, wishes)) if named_source else None
+
+    def settings(self, machine: Machine, wishes: Wishes) -> Settings:
+        folder = self._local_project or Path.cwd()
+        return load_settings(wishes, folder, folder / ".venv")
+
+    def resolve(self, machine: Machine, wishes: Wishes, request: Request, stock: Stock | None) -> Resolution:
+        return estimate(request, machine)
+
+    def lack_of_room(self, machine: Machine, resolution: Resolution) -> WizardError | None:
+        return None
+
+    def project_text(self, path: Path) -> str | None:
+        return read_text(path, LIMIT_MB).text if self._local_project else None
+
+    def test(self, machine: Machine, cpu_only: bool, listener: Listener) -> Report:
+        return skipped_report("not this machine")
+
+    def monitor(self) -> Monitor:
+        cards = (gpu for gpu in self._machine.gpus if gpu.listed)
+        gpus = tuple(Reading(index, gpu.name, memory_mib=gpu.memory_mib) for index, gpu in enumerate(cards))
+        host = Host(disk_free_bytes=self._machine.disk_free_bytes)
+        return Monitor(Sample(gpus, host=host, problem=None if gpus else "The snapshot has no card with a driver."))
+
+
+class _Extras(msgspec.Struct):
+    """What an example holds beyond a snapshot."""
+
+    about: str
+    monitor: Sample
+    pyproject: str | None = None
+
+
+def _extras(path: Path) -> _Extras:
+    return msgspec.json.decode(path.read_bytes(), type=_Extras)
+
+
+def examples() -> dict[str, str]:
+    return {path.stem: _extras(path).about for path in sorted(EXAMPLES.glob("*.json"))}
+
+
+class DemoWorld(SnapshotWorld):
+    label: str | None = "DEMO"
+
+    def __init__(self, name: str) -> None:
+        if name not in examples():
+            raise BadInputError(f"There is no example machine '{name}'.", f"Use {listed(examples(), 'or')}.")
+        super().__init__(EXAMPLES / f"{name}.json")
+        self._extras = _extras(EXAMPLES / f"{name}.json")
+
+    def project_text(self, path: Path) -> str | None:
+        return self._extras.pyproject
+
+    def test(self, machine: Machine, cpu_only: bool, listener: Listener) -> Report:
+        return skipped_report("a demonstration runs nothing")
+
+    def monitor(self) -> Monitor:
+        return Monitor(self._extras.monitor)
