@@ -153,7 +153,7 @@ def prepared_environment(for_tests: bool) -> Path:
     if os.path.exists(python) and stamp.exists() and stamp.read_text() == wanted:
         return environment
 
-    print(f"Setting gpu-setup up in {launcher_folder()} (once, about a minute)...", file=sys.stderr)
+    print("Setting gpu-setup up (once; it takes up to a minute)...", file=sys.stderr)
     launcher_folder().mkdir(parents=True, exist_ok=True)
     pip = find_pip()
     uv, variables = find_uv(pip), uv_variables(pip)

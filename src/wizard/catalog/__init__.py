@@ -23,6 +23,7 @@ class Release(Struct, frozen=True, forbid_unknown_fields=True):
     pypi: dict[str, str] = {}
     macos: int = 0
     numpy1: tuple[str, ...] = ()
+    triton_below: str | None = None
 
     def pythons(self, platform: str) -> list[str]:
         return self.python_on.get(platform, self.python).split()

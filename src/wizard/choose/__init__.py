@@ -61,12 +61,14 @@ def decide(machine: Machine, wishes: Wishes, catalog: Catalog, stock: Stock | No
     needs_driver = bool(machine.cuda_cards) and (bool(branches) or not usable_driver(machine, catalog))
     wants_cuda = (wishes.variant or "cu").startswith("cu")
     change = driver_for(machine, catalog, max(branches, default=0)) if needs_driver and wants_cuda else None
+    shortlist = _shortlist(recommended, working, machine)
+    others = [each for each in shortlist if each not in wanted]
     return Decision(
         recommended=recommended,
-        shortlist=_shortlist(recommended, working, machine),
+        shortlist=shortlist,
         working=tuple(working),
         reasons=tuple(wording.reasons(recommended, wanted, machine, judge.branch, stock)) if recommended else (),
-        why_not=tuple(wording.why_not(recommended, [*wanted, *_one_cpu_build(working, wanted)], stock)),
+        why_not=tuple(wording.why_not(recommended, [*others, *wanted], stock)),
         notes=tuple(wording.notes(machine, change, stock)),
         driver_change=None if driver_is_elsewhere(machine) else change,
         blocked=None if recommended else wording.no_build(nearest, everything, wanted, machine, wishes),
@@ -114,10 +116,6 @@ def _shortlist(recommended: Candidate | None, working: Sequence[Candidate], mach
     firsts = {first.key: first for group in groups if (first := next(iter(group), None))}
     on_cpu = [] if variant == "cpu" else [each for each in sure if each.variant == "cpu" and each.key not in firsts]
     return (*list(firsts.values())[: SHORTLIST - 1], *on_cpu[:1])
-
-
-def _one_cpu_build(working: Sequence[Candidate], wanted: Sequence[Candidate]) -> list[Candidate]:
-    return [each for each in working if each.variant == "cpu" and each not in wanted][:1]
 
 
 def _check_exists(wishes: Wishes, everything: Sequence[Candidate], catalog: Catalog) -> None:

@@ -70,6 +70,8 @@ def _objection(candidate: Candidate, chosen: Candidate | None, stock: Stock | No
         return ", and ".join(candidate.doubts) or "would work"
     if candidate.variant == "cpu" != chosen.variant:
         return "would leave the GPU unused"
+    if chosen.variant == "cpu" != candidate.variant:
+        return "is made for a GPU, and is gigabytes larger"
     if candidate.version != chosen.version:
         return "works, but is older" if numbers(candidate.version) < numbers(chosen.version) else "is not on your index"
     if chosen.installed:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from wizard.machine import Interpreter, Package
-from wizard.machine.stack import canonical, in_stack, variant_in
+from wizard.machine.stack import canonical, in_stack, is_runtime, name_in, variant_in
 from wizard.support.files import peek
 
 # Checking each of torch's 12,000 files takes too long on a network disk; the libraries are what breaks.
@@ -63,7 +63,7 @@ def _package(distribution: Distribution, doubled: bool) -> Package:
     return Package(
         name=name,
         version=distribution.version,
-        requires=tuple(line for line in requires if "extra ==" not in line),
+        requires=tuple(line for line in requires if "extra ==" not in line or is_runtime(name_in(line))),
         installer=installer,
         removable=distribution.has_record and installer not in ("conda", "rpm", "debian"),
         variant=variant_in(peek(site / "torch/version.py")) if name == "torch" else None,

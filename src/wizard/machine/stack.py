@@ -25,8 +25,12 @@ def name_in(requirement: str) -> str:
     return canonical(re.split(r"[^\w.-]", requirement.strip(), maxsplit=1)[0])
 
 
+def is_runtime(name: str) -> bool:
+    return _RUNTIME.fullmatch(name) is not None
+
+
 def in_stack(name: str) -> bool:
-    return name in FAMILY or _RUNTIME.fullmatch(name) is not None
+    return name in FAMILY or is_runtime(name)
 
 
 def library_of(name: str) -> str:
@@ -50,7 +54,7 @@ def variant_in(version_py: str) -> str | None:
     return "cpu" if field("__version__") else None
 
 
-def marker_holds(marker: str, python: Interpreter) -> bool:
+def marker_holds(marker: str, python: Interpreter, extra: str = "") -> bool:
     """Whether a PEP 508 marker holds for that interpreter, which need not be on this machine."""
     if not marker:
         return True
@@ -65,7 +69,7 @@ def marker_holds(marker: str, python: Interpreter) -> bool:
         "platform_machine": "AMD64" if python.platform == "windows_x86_64" else processor,
         "python_version": series(python.version),
         "python_full_version": python.version,
-        "extra": "",
+        "extra": extra,
     }
     try:
         return Marker(marker).evaluate(environment)
@@ -73,7 +77,7 @@ def marker_holds(marker: str, python: Interpreter) -> bool:
         return False
 
 
-def needs(package: Package, python: Interpreter) -> Iterator[tuple[str, str]]:
+def needs(package: Package, python: Interpreter, with_extras: bool = False) -> Iterator[tuple[str, str]]:
     """The name and range of each requirement of an installed package that applies here."""
     from packaging.requirements import InvalidRequirement, Requirement
 
@@ -82,19 +86,23 @@ def needs(package: Package, python: Interpreter) -> Iterator[tuple[str, str]]:
             requirement = Requirement(line)
         except InvalidRequirement:
             continue
-        if marker_holds(str(requirement.marker or ""), python):
+        marker = str(requirement.marker or "")
+        extras = re.findall(r'extra == "([^"]+)"', marker) if with_extras else []
+        if any(marker_holds(marker, python, extra) for extra in ("", *extras)):
             yield canonical(requirement.name), str(requirement.specifier)
 
 
 def needed_by(roots: Iterable[str], packages: Iterable[Package], python: Interpreter) -> set[str]:
-    """The roots, and all that they require, directly or not."""
+    """The roots and all that they may require. Nothing records which extras were asked for, so all count."""
     by_name = {package.name: package for package in packages}
     reached: set[str] = set()
     waiting = list(roots)
     while waiting:
         if (name := waiting.pop()) not in reached:
             reached.add(name)
-            waiting += [needed for needed, _ in needs(by_name[name], python)] if name in by_name else []
+            waiting += (
+                [needed for needed, _ in needs(by_name[name], python, with_extras=True)] if name in by_name else []
+            )
     return reached
 
 

@@ -8,7 +8,7 @@ from wizard.actions.packages import Installed
 from wizard.backends import backend
 from wizard.choose.candidates import Candidate
 from wizard.machine import Machine, Package, Target
-from wizard.machine.stack import COMPANIONS, needs
+from wizard.machine.stack import COMPANIONS, library_of, needs
 from wizard.planning import Plan
 from wizard.sources import Request, Resolution, Stock
 from wizard.support.errors import BadInputError, WizardError
@@ -50,7 +50,7 @@ def plan_install(
         replaced = tuple(package.name for package in leaving if package.name in incoming)
         actions.append(InstallPackages(python=python, wheels=wheels, replaced=replaced))
     return Plan(
-        title=f"Install {chosen.name}",
+        title=f"Tidy up {chosen.name}" if chosen.installed and leaving and not wheels else f"Install {chosen.name}",
         actions=tuple(actions),
         notes=tuple(_notes(target, request, resolution, leaving)),
         blocker=(read_only_error(target) or _foreign_error(target, leaving)) if actions else None,
@@ -74,10 +74,15 @@ def _notes(target: Target, request: Request, resolution: Resolution, leaving: li
             yield f"{name} is skipped: no build that matches this torch is at hand."
         elif not target.package(name):
             yield f"{name} is skipped: it cannot be fetched now."
+    if any(wheel.name == "torch" and not wheel.url for wheel in resolution.wheels):
+        yield "The libraries that torch needs come on top; only an index can list them."
     incoming = {wheel.name: wheel.version for wheel in resolution.wheels if wheel.version}
     gone = {package.name for package in leaving} - incoming.keys()
-    for package in target.packages:
-        for name, wanted in needs(package, target.python) if package not in leaving else ():
+    libraries = {library_of(name): name for name in incoming}
+    for package in (package for package in target.packages if package not in leaving):
+        if twin := libraries.get(library_of(package.name)):
+            yield f"{package.name} stays, but {twin} may overwrite its files."
+        for name, wanted in needs(package, target.python):
             if name in incoming and not allows(wanted, incoming[name]):
                 yield f"{package.name} asks for {name}{wanted}, and may stop working with {incoming[name]}."
             elif name in gone:

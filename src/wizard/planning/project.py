@@ -153,6 +153,10 @@ def _pin(
 def _python_bounds(project: Project, release: Release | None, platform: str) -> tuple[str | None, str | None]:
     minors = [numbers(each)[1] for each in (release.pythons(platform) if release else ())]
     allowed = [minor for minor in _MINORS if any(allows(project.python, f"3.{minor}.{patch}") for patch in range(30))]
-    if not minors or not allowed or (not project.python and project.manager == "uv"):
+    if not release or not minors or not allowed or (not project.python and project.manager == "uv"):
         return None, None
-    return f"3.{min(minors)}" if min(allowed) < min(minors) else None, None
+    below = release.triton_below if project.manager == "poetry" else None
+    return (
+        f"3.{min(minors)}" if min(allowed) < min(minors) else None,
+        below if below and max(allowed) >= numbers(below)[1] else None,
+    )

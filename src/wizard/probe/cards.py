@@ -41,7 +41,8 @@ def _identify(gpu: Gpu, catalog: Catalog) -> Gpu:
     if gpu.vendor != "nvidia" or not gpu.pci_id or not (span := catalog.pci_range(int(gpu.pci_id[5:], 16))):
         return gpu
     capability = f"{span.sm // 10}.{span.sm % 10}" if span.sm else None
-    return replace(gpu, architecture=span.architecture, compute_capability=capability)
+    name = gpu.name.replace(f"card {gpu.pci_id}", f"{span.architecture} card {gpu.pci_id}")
+    return replace(gpu, name=name, architecture=span.architecture, compute_capability=capability)
 
 
 def read_driver(answer: nvml.Answer, files: DriverFiles) -> Driver | None:

@@ -28,7 +28,7 @@ class _ChangeView(StepView):
 
     def __init__(self, flow: Flow) -> None:
         super().__init__(flow)
-        self._bar, self._below = ProgressBar(show_eta=False, id="bar"), Static()
+        self._bar, self._below = ProgressBar(show_eta=False, id="progress"), Static()
         self._approved = self._stopping = self._quit_when_stopped = False
         self._run: Run | None = None
         self._status: Status | None = None

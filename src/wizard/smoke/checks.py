@@ -8,6 +8,7 @@ from __future__ import annotations
 import copy
 import importlib.util
 import json
+import re
 import sys
 import warnings
 from typing import Any, Callable
@@ -80,6 +81,7 @@ def list_devices() -> None:
         else:
             # torch gives the driver's reason only as a warning.
             reason = str(caught[0].message).partition(" (Triggered internally")[0] if caught else ""
+            reason = re.sub(r"Unexpected error from .*set an error\? ", "", reason)  # a guess that misleads here
             say(kind="cpu", detail=reason or "torch sees no GPU")
 
 

@@ -71,7 +71,7 @@ def plan_view(flow: Flow) -> RenderableType:
             return paragraphs(line("Nothing to install", STRONG), kept, notes_view(plan.notes))
         return paragraphs(line("Nothing to edit", STRONG), *map(line, plan.notes))
     details = list(_details(plan.actions))
-    into = f" into {short_path(flow.machine.target.prefix)}" if installing else ""
+    into = f" in {short_path(flow.machine.target.prefix)}" if installing else ""
     return paragraphs(
         line(plan.title + into, STRONG),
         error_view(plan.blocker) if plan.blocker else None,

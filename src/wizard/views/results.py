@@ -50,25 +50,24 @@ def verdict_view(report: Report) -> RenderableType:
 
 
 def next_steps_view(flow: Flow) -> RenderableType | None:
-    report = flow.found.report
-    if not report or report.error():
-        return None
-    target, device = flow.machine.target, _TORCH_DEVICES.get(report.device, report.device)
-    if not report.passed:
+    report, target = flow.found.report, flow.machine.target
+    if not report or not any(test.id == "training" and test.status == "passed" for test in report.tests):
         return line("To set up your own machine, run `gpu-setup`.") if flow.world.label else None
-    example = f"python -c \"import torch; print(torch.rand(3, device='{device}'))\""
-    commands = [*_activation(target), example]
+    device = _TORCH_DEVICES.get(report.device, report.device)
+    example = f"-c \"import torch; print(torch.rand(3, device='{device}'))\""
     if target.python.kind == "system":
-        commands = [example.replace("python", backend().quote_path(Path(target.python.path)), 1)]
-    heading = "To try it:" if len(commands) == 1 else "To use it, activate it in each new shell, then try it:"
-    return Group(line(heading), *(line(command, COMMAND) for command in commands))
+        heading, commands = "Try it", [f"{backend().quote_path(Path(target.python.path))} {example}"]
+    else:
+        heading, commands = "Activate it in each new shell, then try it", [_activation(target), f"python {example}"]
+    meanwhile = "Meanwhile, it works on the CPU. " if report.failures and report.device == "cpu" else ""
+    return Group(line(f"{meanwhile}{heading}:"), *(line(command, COMMAND) for command in commands))
 
 
-def _activation(target: Target) -> list[str]:
+def _activation(target: Target) -> str:
     prefix = Path(target.prefix)
     if target.python.kind == "conda":
-        return [f"conda activate {backend().quote_path(prefix)}"]
-    return [backend().activate_command(prefix)]
+        return f"conda activate {backend().quote_path(prefix)}"
+    return backend().activate_command(prefix)
 
 
 def report_view(flow: Flow) -> RenderableType:
