@@ -114,7 +114,8 @@ class Refresher:
             if cuda:
                 variants[platform] = "cu" + series(cuda).replace(".", "")
             file = next(file for file in files if file.platform == platform)
-            self.confirm(file._replace(variant=variants.get(platform, "cpu")), cudnn)
+            if pins or platform not in UV_PLATFORMS:
+                self.confirm(file._replace(variant=variants.get(platform, "cpu")), cudnn)
         if variants:
             release["pypi"] = variants
         if macs := [numbers(file.oldest_system or "0")[0] for file in files if file.platform == "macos_arm64"]:

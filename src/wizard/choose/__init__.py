@@ -62,13 +62,13 @@ def decide(machine: Machine, wishes: Wishes, catalog: Catalog, stock: Stock | No
     wants_cuda = (wishes.variant or "cu").startswith("cu")
     change = driver_for(machine, catalog, max(branches, default=0)) if needs_driver and wants_cuda else None
     shortlist = _shortlist(recommended, working, machine)
-    others = [each for each in shortlist if each not in wanted]
+    compared = [each for each in everything if each in shortlist or _is_right_kind(each, machine, wishes)]
     return Decision(
         recommended=recommended,
         shortlist=shortlist,
         working=tuple(working),
         reasons=tuple(wording.reasons(recommended, wanted, machine, judge.branch, stock)) if recommended else (),
-        why_not=tuple(wording.why_not(recommended, [*others, *wanted], stock)),
+        why_not=tuple(wording.why_not(recommended, compared, stock)),
         notes=tuple(wording.notes(machine, change, stock)),
         driver_change=None if driver_is_elsewhere(machine) else change,
         blocked=None if recommended else wording.no_build(nearest, everything, wanted, machine, wishes),

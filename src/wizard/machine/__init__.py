@@ -138,7 +138,7 @@ class Limit(Struct, frozen=True, kw_only=True):
     """A version range that a project puts on a package, where `marker` holds."""
 
     name: str
-    range: str
+    range: str = ""
     marker: str = ""
 
 

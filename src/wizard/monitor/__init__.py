@@ -44,8 +44,8 @@ class Sample(Struct, frozen=True):
 class Monitor:
     """Shows one unchanging sample; `LiveMonitor` measures."""
 
-    def __init__(self, sample: Sample) -> None:
-        self.sample = sample
+    def __init__(self, sample: Sample, title: str = "Monitor") -> None:
+        self.sample, self.title = sample, title
         self.disk = Path.cwd()
 
     def start(self) -> None:

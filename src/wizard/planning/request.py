@@ -69,7 +69,7 @@ def _companion(
 ) -> Wheel | None:
     tag = local_tag(torch.version)
     present = machine.target.package(name)
-    if present and _goes_with(present, version, torch, machine):
+    if present and _goes_with(present, version, torch, chosen.installed, machine):
         return Wheel(name=name, version=present.version)
     if stock is None:
         return Wheel(name=name, version=f"{version}+{tag}" if tag else version) if version else None
@@ -84,15 +84,15 @@ def _companion(
     return max(offers, key=lambda offer: numbers(offer.release)).wheel if offers else None
 
 
-def _goes_with(companion: Package, version: str | None, torch: Wheel, machine: Machine) -> bool:
+def _goes_with(companion: Package, version: str | None, torch: Wheel, torch_stays: bool, machine: Machine) -> bool:
     if not companion.removable:
-        return not torch.url
+        return torch_stays
     ranges = [wanted for name, wanted in needs(companion, machine.target.python) if name == "torch"]
     return (
         not companion.damaged
         and local_tag(companion.version) == local_tag(torch.version)
         and all(allows(wanted, torch.version) for wanted in ranges)
-        and (public(companion.version) == version or (not torch.url and any(ranges)))
+        and (public(companion.version) == version or (torch_stays and any(ranges)))
     )
 
 

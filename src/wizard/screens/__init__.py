@@ -61,6 +61,9 @@ class StepView(VerticalScroll):
     def on_unmount(self) -> None:
         self.left.set()
 
+    def watch_show_vertical_scrollbar(self) -> None:
+        self.post_message(self.KeysChanged())
+
     def prepare(self) -> None:
         self.flow.prepare()
 

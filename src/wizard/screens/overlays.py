@@ -67,4 +67,4 @@ class PageScreen(_Overlay):
 
 class MonitorScreen(_Overlay):
     def __init__(self, monitor: Monitor, alone: bool = False) -> None:
-        super().__init__("Monitor", MonitorPage(monitor), alone)
+        super().__init__(monitor.title, MonitorPage(monitor), alone)

@@ -46,7 +46,7 @@ class Shell(Screen[None]):
 
     def compose(self) -> ComposeResult:
         pane = MonitorPane(self._monitor)
-        pane.border_title = "Monitor" + (f" ({self._flow.world.label.lower()})" if self._flow.world.label else "")
+        pane.border_title = self._monitor.title
         yield StepBar()
         yield Horizontal(self.view, pane, id="body")
         yield KeyBar()
@@ -61,6 +61,8 @@ class Shell(Screen[None]):
         flow, keys = self._flow, self.view.keys()
         if flow.step is not flow.steps[0] and "esc" not in dict(keys):
             keys.insert(1, ("esc", "back"))
+        if self.view.show_vertical_scrollbar and self.focused is self.view:
+            keys.append(("↓", "more"))
         self.query_one(StepBar).show(flow)
         self.query_one(KeyBar).show([*keys, ("m", "monitor"), ("?", "help"), ("q", "quit")])
         if flow.found.machine and flow.world.installs:

@@ -12,7 +12,7 @@ from wizard.support.text import short_path, size
 from wizard.views import BAD, FAINT, GOOD, STRONG, error_view, grid, line, notes_view, paragraphs
 
 _UNDO = {"exact": "", "best-effort": " (undone as far as possible)", "none": " (cannot be undone)"}
-_DIFF_STYLES = {"+": GOOD, "-": BAD, "@": FAINT}
+_DIFF_STYLES = {"+": GOOD, "-": BAD}
 
 
 def purge_heading(flow: Flow) -> RenderableType:
@@ -32,7 +32,10 @@ def purge_heading(flow: Flow) -> RenderableType:
 
 def leftover_line(leftover: Leftover, ticked: bool) -> Text:
     package = leftover.package
-    facts = [*([size(package.bytes)] if package.bytes else []), leftover.reason]
+    facts = [
+        *([size(package.bytes)] if package.bytes else []),
+        leftover.reason + (", so it must go" if leftover.required else ""),
+    ]
     text = line(f"[{'x' if ticked else ' '}] {package.name} {package.version}")
     return text.append_text(line(f"\n    {', '.join(facts)}", FAINT))
 
@@ -53,11 +56,13 @@ def _details(actions: Sequence[AnyAction]) -> Iterator[Text]:
 
 
 def diff_view(diff: str) -> RenderableType:
-    rows = (row for row in diff.splitlines()[2:])
-    return grid(
-        ((line(row[:1], _DIFF_STYLES.get(row[:1], "")), line(row[1:], _DIFF_STYLES.get(row[:1], ""))) for row in rows),
-        gap=1,
-    )
+    def cells(row: str) -> tuple[Text, Text]:
+        if row.startswith("@@"):
+            return line(""), line(f"from line {row[4:].split()[0].partition(',')[0]}", FAINT)
+        style = _DIFF_STYLES.get(row[:1], "")
+        return line(row[:1], style), line(row[1:], style)
+
+    return grid(map(cells, diff.split("\n")[2:]), gap=1)
 
 
 def plan_view(flow: Flow) -> RenderableType:

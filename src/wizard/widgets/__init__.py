@@ -15,12 +15,13 @@ Key = tuple[str, str]
 
 class StepBar(Static):
     def show(self, flow: Flow) -> None:
-        bar, current = line("gpu-setup ", "bold"), flow.steps.index(flow.step)
+        bar, current = line("gpu-setup  ", "bold"), flow.steps.index(flow.step)
         for position, step in enumerate(flow.steps):
             mark, style = ("✓", GOOD) if position < current else ("▸", "bold") if position == current else ("·", FAINT)
-            bar.append(f" {mark} {step.value} ", f"not bold {style}")
+            bar.append(f"{mark} {step.value}  ", f"not bold {style}")
+        bar.rstrip()
         if label := flow.world.label or ("DRY RUN" if flow.dry_run else None):
-            bar.append(label, "bold reverse yellow")
+            bar.append(" ").append(label, "bold reverse yellow")
         self.update(bar)
 
 

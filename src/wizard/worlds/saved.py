@@ -63,7 +63,9 @@ class SnapshotWorld:
         cards = (gpu for gpu in self._machine.gpus if gpu.listed)
         gpus = tuple(Reading(index, gpu.name, memory_mib=gpu.memory_mib) for index, gpu in enumerate(cards))
         host = Host(disk_free_bytes=self._machine.disk_free_bytes)
-        return Monitor(Sample(gpus, host=host, problem=None if gpus else "The snapshot has no card with a driver."))
+        return Monitor(
+            Sample(gpus, host=host, problem=None if gpus else "The snapshot has no card with a driver."), "Snapshot"
+        )
 
 
 class _Extras(msgspec.Struct):
@@ -98,4 +100,4 @@ class DemoWorld(SnapshotWorld):
         return skipped_report("a demonstration runs nothing")
 
     def monitor(self) -> Monitor:
-        return Monitor(self._extras.monitor)
+        return Monitor(self._extras.monitor, "Monitor (demo)")

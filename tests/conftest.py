@@ -1,0 +1,138 @@
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from filelock import FileLock
+from lab.commands import COMMAND, make_environment
+from lab.server import Server, closed_port_url
+from lab.wheels import write_mirrors
+
+from wizard.backends import backend
+from wizard.sources.uv import uv_command
+from wizard.support.folders import cache_folder
+
+OUTSIDE = dict(os.environ)
+KEPT = cache_folder() / "tests"
+SETTINGS = re.compile(
+    r"(PIP|UV|XDG|POETRY|CONDA|PYENV|GPU_SETUP|SLURM|CUDA|SSL)_.*|.*_PROXY|VIRTUAL_ENV|REQUESTS_CA_BUNDLE"
+)
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    """A new user with no settings, whose default index is a closed port."""
+    for name in list(os.environ):
+        if SETTINGS.fullmatch(name.upper()):
+            monkeypatch.delenv(name)
+    for name in ("home/project", "bin"):
+        (tmp_path / name).mkdir(parents=True)
+    (tmp_path / "bin/python3").symlink_to(os.path.realpath(sys.executable))
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("PATH", str(tmp_path / "bin"))
+    monkeypatch.setenv("XDG_CONFIG_DIRS", str(tmp_path / "etc"))
+    monkeypatch.setenv("UV_DEFAULT_INDEX", closed_port_url())
+    monkeypatch.setenv("UV_PYTHON_DOWNLOADS", "never")
+    monkeypatch.chdir(tmp_path / "home/project")
+    return tmp_path / "home"
+
+
+@pytest.fixture
+def folder(home):
+    return home / "project"
+
+
+@pytest.fixture
+def outside():
+    """The variables of whoever runs the tests, for the few that need the real network."""
+    return dict(OUTSIDE)
+
+
+@pytest.fixture(scope="session")
+def mirrors(tmp_path_factory):
+    root = tmp_path_factory.mktemp("mirrors")
+    write_mirrors(root)
+    return root
+
+
+@pytest.fixture
+def server(mirrors, monkeypatch):
+    with Server(mirrors) as running:
+        monkeypatch.setenv("UV_DEFAULT_INDEX", f"{running.url}/simple")
+        yield running
+
+
+@pytest.fixture
+def index(server):
+    return f"--torch-index={server.url}/whl"
+
+
+@pytest.fixture
+def old_environment(server, mirrors, folder):
+    requirements = ("torch==2.7.1+cu118", "torchvision==0.22.1+cu118", "tqdm")
+    return make_environment(folder / ".venv", *requirements, links=[mirrors / "whl/cu118"])
+
+
+@pytest.fixture(scope="session")
+def driver_libraries(tmp_path_factory):
+    if sys.platform != "linux" or not (compiler := shutil.which("cc", path=OUTSIDE["PATH"])):
+        pytest.skip("the stand-in driver needs Linux and a C compiler")
+    folder = tmp_path_factory.mktemp("driver")
+    source = Path(__file__).parent / "lab/driver.c"
+    subprocess.run([compiler, "-shared", "-fPIC", "-o", folder / "libnvidia-ml.so.1", source], env=OUTSIDE, check=True)
+    shutil.copy(folder / "libnvidia-ml.so.1", folder / "libcuda.so.1")
+    return folder
+
+
+@pytest.fixture
+def rtx_3090(driver_libraries, monkeypatch):
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(driver_libraries), prepend=os.pathsep)
+    for name, value in {"LAB_CARDS": 1, "LAB_DRIVER": "550.163.01", "LAB_PID": os.getpid()}.items():
+        monkeypatch.setenv(name, str(value))
+
+
+def kept_environment(name, marker, *attempts):
+    """Made once with the real network, and kept between runs of the tests."""
+    prefix = KEPT / name
+    KEPT.mkdir(parents=True, exist_ok=True)
+    variables = OUTSIDE | {"GPU_SETUP_STATE": str(KEPT / "state")}
+    with FileLock(KEPT / f"{name}.lock"):
+        said = ""
+        for commands in attempts:
+            if backend().python_in(prefix).exists() and any(prefix.glob(f"**/site-packages/{marker}-*.dist-info")):
+                return prefix
+            shutil.rmtree(prefix, ignore_errors=True)
+            for command in commands(str(prefix)):
+                said = subprocess.run(
+                    command, cwd=KEPT, env=variables, capture_output=True, text=True, check=False
+                ).stderr
+    if any(prefix.glob(f"**/site-packages/{marker}-*.dist-info")):
+        return prefix
+    return (pytest.fail if OUTSIDE.get("CI") else pytest.skip)(f"{name} could not be installed: {said[-500:]}")
+
+
+@pytest.fixture(scope="session")
+def real_torch():
+    """An environment with real PyTorch, installed by the wizard: a CPU build if there is one to be had."""
+    install = [*COMMAND, "install", "--yes", "--no-verify", "--venv"]
+    return kept_environment(
+        "torch", "torch", lambda prefix: [[*install, prefix, "--variant=cpu"]], lambda prefix: [[*install, prefix]]
+    )
+
+
+@pytest.fixture(params=["poetry<2", "poetry>=2"])
+def poetry(request, home, monkeypatch):
+    def commands(prefix):
+        return [
+            uv_command("venv", "--python", sys.executable, prefix),
+            uv_command("pip", "install", "--python", prefix, request.param),
+        ]
+
+    prefix = kept_environment("poetry-1" if "<" in request.param else "poetry-2", "poetry", commands)
+    (home.parent / "bin/poetry").symlink_to(prefix / "bin/poetry")
+    monkeypatch.setenv("POETRY_KEYRING_ENABLED", "false")
+    monkeypatch.setenv("PYTHON_KEYRING_BACKEND", "keyring.backends.null.Keyring")
+    return request.param

@@ -1,0 +1,70 @@
+"""Running the wizard as a user does, and looking at what it left."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+
+from wizard.backends import backend
+from wizard.environments import describe
+from wizard.environments.installed import distributions
+from wizard.sources.uv import uv_command
+
+COMMAND = [sys.executable, "-m", "wizard"]
+
+
+@dataclass
+class Outcome:
+    code: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+
+def gpu_setup(*arguments, code=0):
+    command = [*COMMAND, *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True, stdin=subprocess.DEVNULL, timeout=600, check=False)
+    assert done.returncode == code, done.stdout + done.stderr
+    assert "Traceback" not in done.stderr and "a fault of its own" not in done.stderr, done.stderr
+    return Outcome(done.returncode, done.stdout, done.stderr)
+
+
+def make_environment(prefix, *requirements, links=()):
+    subprocess.run(uv_command("venv", "-q", "--python", sys.executable, str(prefix)), check=True)
+    if requirements:
+        install_by_hand(prefix, *requirements, links=links)
+    return prefix
+
+
+def install_by_hand(prefix, *requirements, links=()):
+    options = [f"--find-links={link}" for link in links]
+    command = uv_command("pip", "install", "-q", "--link-mode=copy", "--python", str(prefix), *options, *requirements)
+    subprocess.run(command, check=True)
+
+
+def installed(prefix):
+    return {each.name: each.version for each in distributions(describe(backend().python_in(prefix)))}
+
+
+def tree(folder):
+    """Every file's content and mode, every link's target and every folder, less what Python compiles."""
+
+    def state(path):
+        if path.is_symlink():
+            return os.readlink(path)
+        return None if path.is_dir() else (path.read_bytes(), path.stat().st_mode)
+
+    paths = (path for path in folder.rglob("*") if "__pycache__" not in path.parts and path.name != ".lock")
+    return {str(path.relative_to(folder)): state(path) for path in paths}
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.05)

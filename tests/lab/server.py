@@ -1,0 +1,91 @@
+"""A loopback web server for a folder, which can also be a proxy, ask for a login, and misbehave."""
+
+import base64
+import contextlib
+import socket
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import unquote, urlsplit
+
+
+def closed_port_url():
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        return f"http://127.0.0.1:{unused.getsockname()[1]}"
+
+
+class Server(ThreadingHTTPServer):
+    """`fault` is "corrupt", "cut", "stall" or a status, and hits downloads of wheels whose name starts with `victim`."""
+
+    request_queue_size = 64
+
+    def __init__(self, root, tls=None):
+        super().__init__(("127.0.0.1", 0), Handler)
+        if tls:
+            self.socket = tls.wrap_socket(self.socket, server_side=True)
+        self.root, self.url = root, f"http{'s' if tls else ''}://127.0.0.1:{self.server_port}"
+        self.login = self.fault = None
+        self.victim = "torch-"
+        self.requests = []
+        self.stalled, self.release = threading.Event(), threading.Event()
+        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
+
+    def handle_error(self, request, client_address):
+        pass  # clients hang up on purpose
+
+    def __exit__(self, *_):
+        self.release.set()
+        self.shutdown()
+        self.server_close()
+
+
+class Handler(BaseHTTPRequestHandler):
+    def log_message(self, *_):
+        pass
+
+    def do_HEAD(self):
+        self.do_GET()
+
+    def do_GET(self):
+        server, wanted = self.server, self.headers.get("Range", "")
+        server.requests.append((self.path, wanted))
+        expected = server.login and "Basic " + base64.b64encode(server.login.encode()).decode()
+        if expected and self.headers.get("Authorization") != expected:
+            return self.send_error(401)
+        path = server.root / unquote(urlsplit(self.path).path).lstrip("/")
+        path = path / "index.html" if path.is_dir() else path
+        if not path.is_file():
+            return self.send_error(403 if self.path.startswith("/whl") else 404)
+        downloading = self.headers.get("User-Agent") == "gpu-setup" and wanted != "bytes=0-0"
+        fault = server.fault if downloading and path.name.startswith(server.victim) else None
+        if isinstance(fault, int):
+            return self.send_error(fault)
+        return self.send_file(path, wanted, fault)
+
+    def send_file(self, path, wanted, fault):
+        data = path.read_bytes()
+        first, _, last = wanted.removeprefix("bytes=").partition("-")
+        start = int(first) if first else max(0, len(data) - int(last or len(data)))
+        body = data[start : int(last) + 1 if first and last else None]
+        if start >= len(data):
+            self.send_error(416)
+            return
+        self.send_response(206 if wanted else 200)
+        self.send_header("Content-Type", "text/html" if path.suffix == ".html" else "application/octet-stream")
+        self.send_header("Content-Length", str(len(body)))
+        self.send_header("Accept-Ranges", "bytes")
+        if wanted:
+            self.send_header("Content-Range", f"bytes {start}-{start + len(body) - 1}/{len(data)}")
+        self.end_headers()
+        if self.command == "HEAD":
+            return
+        half = len(body) // 2
+        with contextlib.suppress(ConnectionError):
+            self.wfile.write(bytes(half) if fault == "corrupt" else body[:half])
+            if fault == "cut":
+                self.server.fault = None
+                return
+            if fault == "stall":
+                self.server.stalled.set()
+                self.server.release.wait(60)
+            self.wfile.write(body[half:])

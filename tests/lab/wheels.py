@@ -1,0 +1,92 @@
+"""Small wheels with the names, tags and requirements of PyTorch's, and static indexes of them."""
+
+import base64
+import hashlib
+import re
+import sysconfig
+import zipfile
+from urllib.parse import quote
+
+from wizard.catalog import load_catalog
+
+HERE = "py3-none-" + re.sub(r"[-.]", "_", sysconfig.get_platform())
+WINDOWS, MAC = "py3-none-win_amd64", "py3-none-macosx_14_0_arm64"
+LIBRARY_BYTES = 2**20
+
+
+def build(folder, name, version, files=None, requires=(), tag="py3-none-any", entry_points=""):
+    module = name.replace("-", "_")
+    info = f"{module}-{version}.dist-info"
+    metadata = ["Metadata-Version: 2.1", f"Name: {name}", f"Version: {version}"]
+    contents = {
+        **(files or {f"{module}/__init__.py": f"__version__ = '{version}'\n"}),
+        f"{info}/METADATA": "\n".join([*metadata, *(f"Requires-Dist: {line}" for line in requires), ""]),
+        f"{info}/WHEEL": f"Wheel-Version: 1.0\nGenerator: tests\nRoot-Is-Purelib: true\nTag: {tag}\n",
+        **({f"{info}/entry_points.txt": entry_points} if entry_points else {}),
+    }
+    folder.mkdir(parents=True, exist_ok=True)
+    path, record = folder / f"{module}-{version}-{tag}.whl", []
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as wheel:
+        for member, text in contents.items():
+            data = text.encode()
+            digest = base64.urlsafe_b64encode(hashlib.sha256(data).digest()).rstrip(b"=").decode()
+            record.append(f"{member},sha256={digest},{len(data)}")
+            wheel.writestr(zipfile.ZipInfo(member), data, zipfile.ZIP_DEFLATED)
+        wheel.writestr(zipfile.ZipInfo(f"{info}/RECORD"), "\n".join([*record, f"{info}/RECORD,,", ""]))
+    return path
+
+
+def torch_family(folder, release, variant, tagged=True, tag=HERE):
+    local = f"+{variant}" if tagged else ""
+    cuda = f"'{variant[2:-1]}.{variant[-1]}'" if variant.startswith("cu") else None
+    files = {
+        "torch/__init__.py": "from .version import __version__\n",
+        "torch/version.py": f"__version__ = '{release}+{variant}'\ncuda = {cuda}\nhip = None\n",
+        f"torch/only_in_{release.replace('.', '_')}/__init__.py": "",
+    }
+    requires = ["sympy", *([f"nvidia-cudnn-cu{variant[2:4]}; sys_platform == 'linux'"] if cuda else [])]
+    build(folder, "torch", release + local, files, requires, tag, "[console_scripts]\ntorchrun = torch:run\n")
+    known = load_catalog().release(release)
+    if known:
+        build(folder, "torchvision", known.torchvision + local, requires=[f"torch=={release}", "numpy"], tag=tag)
+
+
+def libraries(folder):
+    for name, version in (("sympy", "1.13"), ("numpy", "1.26.4"), ("numpy", "2.2.0"), ("pip", "25.0"), ("tqdm", "4.0")):
+        build(folder, name, version)
+    for major in (11, 12, 13):
+        # Like the real ones, they all claim the same files, at different sizes.
+        files = {"nvidia/__init__.py": "", "nvidia/cudnn/lib/libcudnn.so.9": "x" * (LIBRARY_BYTES + major)}
+        build(folder, f"nvidia-cudnn-cu{major}", "9.1", files)
+
+
+def write_pages(folder):
+    names = {wheel.name.split("-")[0] for wheel in folder.glob("*.whl")}
+    for name in names:
+        links = [
+            f'<a href="../{quote(wheel.name)}#sha256={hashlib.sha256(wheel.read_bytes()).hexdigest()}">{wheel.name}</a>'
+            for wheel in sorted(folder.glob(f"{name}-*.whl"))
+        ]
+        page = folder / name.replace("_", "-") / "index.html"
+        page.parent.mkdir(exist_ok=True)
+        page.write_text("<!DOCTYPE html><html><body>" + "<br/>\n".join(links) + "</body></html>")
+
+
+def write_mirrors(root):
+    """`whl` is laid out as the PyTorch index is, and `simple` as PyPI is."""
+    builds = {
+        "cpu": ("2.7.1", "2.14.1"),
+        "cu118": ("2.2.2", "2.7.1"),
+        "cu126": ("2.7.1", "2.14.1"),
+        "cu130": ("2.14.1",),
+    }
+    for variant, releases in builds.items():
+        for release in releases:
+            for tag in (HERE, WINDOWS):
+                torch_family(root / "whl" / variant, release, variant, tag=tag)
+        write_pages(root / "whl" / variant)
+    libraries(root / "simple")
+    for release, variant in (("2.7.1", "cu126"), ("2.10.0", "cu128"), ("2.14.1", "cu130")):
+        for tag in (HERE, WINDOWS, MAC):
+            torch_family(root / "simple", release, variant, tagged=False, tag=tag)
+    write_pages(root / "simple")

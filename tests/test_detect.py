@@ -1,0 +1,160 @@
+import os
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+from lab.commands import gpu_setup, make_environment
+
+from wizard import nvml
+from wizard.backends.base import DriverFiles
+from wizard.backends.linux import Linux
+from wizard.catalog import load_catalog
+from wizard.probe import probe
+from wizard.probe.cards import merge_cards, read_driver
+from wizard.probe.toolkits import find_cudnn, find_toolkits
+from wizard.support.errors import BadInputError
+from wizard.wishes import Wishes
+
+SOURCE = Path(__file__).parents[1]
+
+
+def write_files(root, files):
+    for name, text in files.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(text)
+    return root
+
+
+def pci_device(address, vendor, device, kind="0x030000", **more):
+    fields = {"vendor": vendor, "device": device, "class": kind} | more
+    return {f"sys/bus/pci/devices/{address}/{name}": value for name, value in fields.items()}
+
+
+def test_cards_through_nvml(rtx_3090, monkeypatch):
+    monkeypatch.setenv("LAB_CARDS", "3")
+    found = gpu_setup("detect", "--json").json
+    listed = [gpu for gpu in found["gpus"] if gpu["listed"]]
+    assert [(gpu["compute_capability"], gpu["memory_mib"], gpu["display"]) for gpu in listed] == [
+        ("8.6", 24576, True),
+        ("8.6", 24576, False),
+    ]
+    # The second card's come from its 82 multiprocessors.
+    assert [gpu["cuda_cores"] for gpu in listed] == [10496, 10496]
+    assert (found["driver"]["version"], found["driver"]["cuda"], found["driver"]["state"]) == (
+        "550.163.01",
+        "12.4",
+        "working",
+    )
+
+
+@pytest.mark.parametrize(
+    ("variable", "value", "state"),
+    [
+        ("LAB_ERROR", 18, "mismatch"),
+        ("LAB_ERROR", 9, "not-loaded"),
+        ("LAB_ERROR", 4, "no-permission"),
+        ("LAB_CRASH", 1, "failed"),
+        ("LAB_CARDS", 0, "no-cards"),
+    ],
+)
+def test_a_broken_driver_is_a_state(rtx_3090, monkeypatch, variable, value, state):
+    monkeypatch.setenv(variable, str(value))
+    driver = read_driver(nvml.inventory("libcuda.so.1"), DriverFiles(libraries="550.163.01"))
+    assert (driver.state, driver.version) == (state, "550.163.01")
+
+
+def test_a_hung_driver_is_killed(rtx_3090, monkeypatch):
+    monkeypatch.setenv("LAB_HANG", "600")
+    monkeypatch.setattr(nvml, "DRIVER_SECONDS", 1)
+    before = set(psutil.Process().children())
+    assert read_driver(nvml.inventory("libcuda.so.1"), DriverFiles()).state == "hung"
+    assert set(psutil.Process().children()) <= before
+
+
+def test_cards_through_the_pci_bus(tmp_path):
+    root = write_files(
+        tmp_path / "root",
+        pci_device("0000:00:02.0", "0x8086", "0x3e92", boot_vga="1")
+        | pci_device("0000:01:00.0", "0x10de", "0x2204")
+        | pci_device("0000:01:00.1", "0x10de", "0x1aef", kind="0x040300")
+        | pci_device("0000:02:00.0", "0x10de", "0x1b06")
+        | {"usr/share/misc/pci.ids": "#\n10de  NVIDIA\n\t2204  GA102 [GeForce RTX 3090]\n10df  Other\n\t1b06  Wrong\n"},
+    )
+    gpus = merge_cards((), Linux(root).bus_gpus(), load_catalog())
+    assert [(gpu.name, gpu.compute_capability, gpu.memory_mib, gpu.display) for gpu in gpus] == [
+        ("Intel card 8086:3e92", None, None, True),
+        ("NVIDIA GeForce RTX 3090", "8.6", None, False),
+        ("NVIDIA Pascal card 10de:1b06", "6.1", None, False),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("files", "expected"),
+    [
+        ({"etc/os-release": ""}, (False, False, False)),
+        (
+            {"proc/sys/kernel/osrelease": "5.15.1-microsoft-standard-WSL2", "run/systemd/container": "wsl"},
+            (True, False, False),
+        ),
+        ({".dockerenv": ""}, (False, True, False)),
+        ({"sys/class/dmi/id/product_name": "VirtualBox"}, (False, False, True)),
+    ],
+)
+def test_where_it_runs(tmp_path, monkeypatch, files, expected):
+    monkeypatch.delenv("KUBERNETES_SERVICE_HOST", raising=False)
+    context = Linux(write_files(tmp_path / "root", files)).context()
+    assert (context.wsl, context.container, context.vm) == expected
+
+
+def test_toolkits_and_cudnn_are_read_from_their_files(tmp_path, monkeypatch):
+    header = "#define CUDNN_MAJOR 9\n#define CUDNN_MINOR 1\n#define CUDNN_PATCHLEVEL 0\n"
+    files = {
+        "a/version.json": '{"cuda": {"name": "CUDA SDK", "version": "12.4.1"}}',
+        "a/include/cudnn_version.h": header,
+        "b/include/cuda.h": "#define CUDA_VERSION 11080\n",
+        "bin/nvcc": "#!/bin/sh\n",
+    }
+    write_files(tmp_path, files)
+    (tmp_path / "bin/nvcc").chmod(0o755)
+    monkeypatch.setenv("CUDA_HOME", str(tmp_path / "a"))
+    monkeypatch.setenv("CUDA_PATH", str(tmp_path / "b"))
+    assert [each.version for each in find_toolkits() if each.path.startswith(str(tmp_path))] == ["12.4.1", "11.8"]
+    assert [each.version for each in find_cudnn() if each.path.startswith(str(tmp_path))] == ["9.1.0"]
+
+
+def test_a_probe_that_fails_is_unknown_not_zero(monkeypatch):
+    monkeypatch.setattr("wizard.probe.free_bytes", lambda path: os.stat("/no/such/disk"))
+    found = probe(Wishes())
+    assert found.disk_free_bytes is None
+    assert "No such file" in found.unknown["disk"]
+
+
+def test_the_target_is_the_named_then_the_projects_then_the_active_then_a_new_one(folder, home, monkeypatch):
+    def target(**wishes):
+        found = probe(Wishes(**wishes)).target
+        return Path(found.prefix), found.origin, found.exists
+
+    assert target() == (folder / ".venv", "new", False)
+    monkeypatch.setenv("VIRTUAL_ENV", sys.prefix)
+    assert target()[1] == "new", "the wizard's own environment is not the user's"
+    monkeypatch.setenv("VIRTUAL_ENV", str(make_environment(home / "active")))
+    assert target() == (home / "active", "active", True)
+    make_environment(folder / ".venv")
+    assert target() == (folder / ".venv", "project", True)
+    assert target(python=str(home / "active")) == (home / "active", "named", True)
+    assert target(venv=home / "other") == (home / "other", "named", False)
+
+
+def test_its_own_source_is_not_taken_for_a_project(home, monkeypatch):
+    monkeypatch.chdir(SOURCE / "tests")
+    found = probe(Wishes())
+    assert (found.project, found.target.offered, found.target.folder) == (None, True, str(home / "torch-project"))
+    with pytest.raises(BadInputError, match="own source"):
+        probe(Wishes(project=SOURCE))
+
+
+def test_a_module_in_the_users_folder_is_not_imported(folder, rtx_3090):
+    for name in ("json", "platform", "pynvml"):
+        (folder / f"{name}.py").write_text("raise SystemExit(9)")
+    assert probe(Wishes()).driver.state == "working"

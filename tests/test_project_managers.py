@@ -1,0 +1,105 @@
+"""Real uv and Poetry, against a loopback index."""
+
+import subprocess
+
+import pytest
+from lab.commands import gpu_setup, install_by_hand, installed, tree
+from lab.server import closed_port_url
+
+from wizard.projects import locked_versions
+from wizard.sources.uv import uv_command
+
+STANDARD = '[project]\nname = "p"\nversion = "1"\nrequires-python = ">=3.10"\ndependencies = [{}]\n'
+TABLES = '[tool.poetry]\nname = "p"\nversion = "1"\ndescription = ""\nauthors = []\n\n[tool.poetry.dependencies]\n'
+MIRROR = '\n[[tool.poetry.source]]\nname = "mirror"\nurl = "{}/simple"\npriority = "primary"\n'
+
+
+def run(*command):
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout + done.stderr
+
+
+@pytest.fixture
+def uv_project(server, folder):
+    """Locked and synced at PyPI's 2.7.1 and an old NumPy, with torch only transitive."""
+    (folder / "pyproject.toml").write_text(STANDARD.format('"torchvision"'))
+    run(*uv_command("lock", "-P", "torch==2.7.1", "-P", "numpy==1.26.4"))
+    run(*uv_command("sync"))
+    install_by_hand(folder / ".venv", "tqdm")
+    return folder
+
+
+def test_uv_holds_the_release_and_the_other_pins(uv_project, index):
+    before = tree(uv_project)
+    gpu_setup("project", "--yes", "--variant=cu118", index)
+    expected = {"torch": "2.7.1+cu118", "torchvision": "0.22.1+cu118", "numpy": "1.26.4", "tqdm": "4.0"}
+    assert installed(uv_project / ".venv").items() >= expected.items()
+    for platform, torch in (("aarch64-apple-darwin", "torch==2.7.1\n"), ("windows", "torch==2.7.1+cu118\n")):
+        assert torch in run(*uv_command("export", "--locked", "--no-hashes")).replace(" ;", "\n")
+        run(*uv_command("sync", "--locked", "--dry-run", "--python-platform", platform))
+    assert gpu_setup("project", "--variant=cu118", index, "--json").json["actions"] == []
+    gpu_setup("undo", "--yes")
+    assert tree(uv_project) == before
+
+
+def test_the_wizard_installs_and_edits_and_one_undo_reverts_both(rtx_3090, uv_project, index):
+    before = tree(uv_project)
+    said = gpu_setup("--yes", index, code=1).out  # the stand-in torch cannot pass the tests
+    assert "The lock moves from torch 2.7.1 to 2.14.1" in said
+    assert "torch 2.14.1+cu126" in run(
+        *uv_command("run", "python", "-c", "import torch; print('torch', torch.__version__)")
+    )
+    gpu_setup("undo", "--yes")
+    assert tree(uv_project) == before
+
+
+def test_a_new_project_gets_an_environment(index, folder):
+    (folder / "pyproject.toml").write_text(STANDARD.format("").replace("3.10", "3.8"))
+    before = tree(folder)
+    gpu_setup("project", "--yes", "--variant=cu126", index)
+    assert installed(folder / ".venv")["torch"] == "2.14.1+cu126"
+    assert "python_version >= '3.10' and (" in (folder / "pyproject.toml").read_text()
+    gpu_setup("undo", "--yes")
+    assert tree(folder) == before
+
+
+def test_a_failed_lock_shows_the_managers_error_and_puts_the_file_back(index, folder):
+    (folder / "pyproject.toml").write_text(STANDARD.format('"torch", "no-such-package"'))
+    before = tree(folder)
+    assert "no-such-package was not found" in gpu_setup("project", "--yes", "--variant=cpu", index, code=1).err
+    assert tree(folder) == before
+
+
+def test_a_build_from_the_default_index_needs_no_source(rtx_3090, server, folder):
+    (folder / "pyproject.toml").write_text(text := STANDARD.format('"torch"'))
+    gpu_setup("project", "--yes", f"--torch-index={closed_port_url()}")
+    assert (folder / "pyproject.toml").read_text() == text
+    assert locked_versions(folder / "uv.lock")["torch"] == ("2.10.0",)
+
+
+@pytest.mark.parametrize("form", ["tables", "standard"])
+def test_poetry_holds_the_release_and_the_other_pins(poetry, server, index, folder, monkeypatch, form):
+    if form == "standard" and "<" in poetry:
+        pytest.skip("Poetry 1 does not read [project]")
+
+    def write(torch, numpy):
+        text = STANDARD.format(f'"torch{torch}", "numpy{numpy}"')
+        if form == "tables":
+            text = TABLES + f'python = "^3.10"\ntorch = "{torch}"\nnumpy = "{numpy}"\n'
+        (folder / "pyproject.toml").write_text(text + MIRROR.format(server.url))
+
+    monkeypatch.setenv("POETRY_VIRTUALENVS_IN_PROJECT", "true")
+    write("==2.7.1", "==1.26.4")
+    run("poetry", "install", "--no-root")
+    write(">=2.6", ">=1")
+    run("poetry", "lock", *(["--no-update"] if "<" in poetry else []))
+    before = tree(folder)
+
+    gpu_setup("project", "--yes", "--variant=cu118", index)
+    assert installed(folder / ".venv").items() >= {"torch": "2.7.1+cu118", "numpy": "1.26.4"}.items()
+    assert set(locked_versions(folder / "poetry.lock")["torch"]) == {"2.7.1", "2.7.1+cu118"}
+    assert "2.7.1" not in (folder / "pyproject.toml").read_text()
+    assert "No dependencies to install or update" in run("poetry", "install", "--no-root")
+    gpu_setup("undo", "--yes")
+    assert tree(folder) == before

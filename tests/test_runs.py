@@ -1,0 +1,218 @@
+"""Whatever happens to a run, nothing is lost."""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import msgspec
+import psutil
+import pytest
+from lab import wheels
+from lab.commands import COMMAND, gpu_setup, install_by_hand, installed, tree, wait_until
+
+from wizard.flow import Flow, Step
+from wizard.runs import SETTINGS_VARIABLE, Run
+from wizard.runs.history import all_runs
+from wizard.wishes import Wishes
+from wizard.worlds.live import LiveWorld
+
+INSTALL = ("install", "--yes", "--no-verify", "--variant=cu126")
+# The real runner, which dies as in a power cut just before it writes its nth event.
+DYING_RUNNER = """
+import itertools, os, sys
+from wizard.runs import journal, runner
+count, append = itertools.count(1), journal.append
+journal.append = lambda *event: os._exit(9) if next(count) == int(sys.argv[1]) else append(*event)
+runner.main(*sys.argv[2:])
+"""
+
+
+def state():
+    return all_runs()[0].status().state
+
+
+@pytest.fixture
+def stalled_install(server, index, old_environment):
+    server.fault = "stall"
+    process = subprocess.Popen([*COMMAND, *INSTALL, index], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+    assert server.stalled.wait(60)
+    yield process
+    process.kill()
+    process.communicate()
+
+
+def test_undo_goes_back_run_by_run_byte_for_byte(index, old_environment):
+    first = tree(old_environment)
+    gpu_setup(*INSTALL, index)
+    second = tree(old_environment)
+    gpu_setup(*INSTALL, index, "--variant=cpu")
+    gpu_setup("undo", code=2)
+    assert gpu_setup("undo", "--yes", "--json").json["run"]["state"] == "undone"
+    assert tree(old_environment) == second
+    gpu_setup("undo", "--yes")
+    assert tree(old_environment) == first
+    assert "nothing to undo" in gpu_setup("undo", "--yes").out
+    assert [run["state"] for run in gpu_setup("history", "--json").json["runs"]] == ["undone", "undone"]
+
+
+def test_undo_takes_away_the_folders_that_it_made(index, folder):
+    gpu_setup(*INSTALL, index, "--venv=new/deep/env")
+    subprocess.run([folder / "new/deep/env/bin/python", "-c", "import torch, sympy"], check=True)
+    gpu_setup("undo", "--yes")
+    assert tree(folder) == {}
+
+
+def test_undo_keeps_what_was_installed_since_and_what_that_needs(index, folder, tmp_path):
+    gpu_setup(*INSTALL, index)
+    install_by_hand(folder / ".venv", str(wheels.build(tmp_path, "tables", "1.0", requires=["numpy"])))
+    assert "Kept numpy" in gpu_setup("undo", "--yes").out
+    assert installed(folder / ".venv").keys() == {"tables", "numpy"}
+
+
+def test_undo_refuses_to_break_a_torch_that_was_changed_since(index, old_environment):
+    gpu_setup(*INSTALL, index)
+    install_by_hand(old_environment, "torch==2.10.0")
+    before = tree(old_environment)
+    assert "torch was changed to 2.10.0" in gpu_setup("undo", "--yes", code=1).err
+    assert tree(old_environment) == before
+
+
+def test_quarantine_on_another_disk(index, old_environment, monkeypatch, tmp_path):
+    other = Path("/dev/shm")
+    if not os.access(other, os.W_OK) or other.stat().st_dev == tmp_path.stat().st_dev:
+        pytest.skip("there is no second file system to write to")
+    monkeypatch.setenv("GPU_SETUP_STATE", str(folder := other / f"gpu-setup-test-{os.getpid()}"))
+    before = tree(old_environment)
+    try:
+        gpu_setup(*INSTALL, index)
+        gpu_setup("undo", "--yes")
+    finally:
+        shutil.rmtree(folder)
+    assert tree(old_environment) == before
+
+
+@pytest.mark.parametrize(("fault", "said"), [("corrupt", "does not match its published hash"), (404, "status 404")])
+def test_a_bad_download_removes_nothing(server, index, old_environment, fault, said):
+    server.fault, before = fault, tree(old_environment)
+    answer = gpu_setup(*INSTALL, index, "--json", code=1).json
+    assert said in answer["error"]["message"]
+    assert answer["run"]["state"] == "failed"
+    assert tree(old_environment) == before
+
+
+def test_a_cut_download_goes_on_where_it_stopped(server, index, folder):
+    server.fault = "cut"
+    gpu_setup(*INSTALL, index)
+    assert installed(folder / ".venv")["torch"] == "2.14.1+cu126"
+    size = (server.root / f"whl/cu126/torch-2.14.1+cu126-{wheels.HERE}.whl").stat().st_size
+    assert f"bytes={size // 2}-" in [wanted for _, wanted in server.requests]
+
+
+def test_a_failure_after_the_removal_puts_the_old_packages_back(server, old_environment, tmp_path):
+    wheels.torch_family(tmp_path / "house", "2.14.1", "cu126")
+    wheels.build(tmp_path / "house", "broken", "1.0", {"broken-1.0.data/nowhere/file": ""})
+    before = tree(old_environment)
+    failed = gpu_setup(*INSTALL, "--wheelhouse", tmp_path / "house", "--with=broken", code=1)
+    assert "uv could not install" in failed.err
+    assert "Everything is as it was" in failed.err
+    assert tree(old_environment) == before
+
+
+@pytest.fixture
+def small_disk(tmp_path, outside):
+    disk = tmp_path / "disk"
+    disk.mkdir()
+    command = ["mount", "-t", "tmpfs", "-o", "size=900k", "tmpfs", disk]
+    if sys.platform != "linux" or subprocess.run(command, env=outside, capture_output=True, check=False).returncode:
+        pytest.skip("mounting a small disk needs root")
+    yield disk
+    subprocess.run(["umount", "--lazy", disk], env=outside, check=True)
+
+
+def test_a_disk_too_small_for_the_packages(index, small_disk):
+    assert "Free some space" in gpu_setup(*INSTALL, index, "--venv", small_disk / "env", code=1).err
+    assert tree(small_disk) == {}
+
+
+def test_a_disk_too_small_for_the_quarantine(index, old_environment, small_disk, monkeypatch):
+    monkeypatch.setenv("GPU_SETUP_STATE", str(small_disk))
+    before = tree(old_environment)
+    assert "The disk is full" in gpu_setup(*INSTALL, index, code=1).err
+    assert (tree(old_environment), state()) == (before, "failed")
+
+
+def test_ctrl_c_puts_everything_back(stalled_install, old_environment):
+    stalled_install.send_signal(signal.SIGINT)
+    assert "Everything is as it was" in stalled_install.communicate(timeout=60)[0]
+    assert (stalled_install.returncode, state()) == (130, "undone")
+    assert installed(old_environment)["torch"] == "2.7.1+cu118"
+
+
+def test_the_run_outlives_its_terminal_and_keeps_others_out(stalled_install, server, index, old_environment):
+    stalled_install.send_signal(signal.SIGHUP)
+    stalled_install.wait()
+    assert gpu_setup("status", "--json").json["run"]["state"] == "running"
+    for command in ([*INSTALL, index], ["undo", "--yes"], ["clean", "--yes"]):
+        assert "Another run is in progress" in gpu_setup(*command, code=1).err
+    server.release.set()
+    wait_until(lambda: state() == "done")
+    assert installed(old_environment)["torch"] == "2.14.1+cu126"
+
+
+def test_a_killed_runner_is_reported_and_resumed(stalled_install, server, index, old_environment):
+    for runner in psutil.Process(stalled_install.pid).children():
+        runner.kill()
+    assert "gpu-setup resume" in stalled_install.communicate(timeout=60)[0]
+    server.fault = None
+    assert "was cut short" in gpu_setup(*INSTALL, index, code=1).err
+    gpu_setup("resume", "--yes")
+    assert installed(old_environment)["torch"] == "2.14.1+cu126"
+
+
+def planned_run(server):
+    flow = Flow(LiveWorld(), Wishes(variant="cu126", torch_index=f"{server.url}/whl"))
+    flow.prepare()
+    while flow.step is not Step.INSTALL:
+        flow.advance()
+        flow.prepare()
+    run = Run.create(flow.plan.title, "group", flow.machine.target.prefix, flow.plan.actions)
+    return run, flow.world.settings(flow.machine, flow.wishes)
+
+
+def die_at(event, run, goal, settings):
+    variables = os.environ | {SETTINGS_VARIABLE: msgspec.json.encode(settings).decode()}
+    command = [sys.executable, "-c", DYING_RUNNER, str(event), run.folder, goal]
+    assert subprocess.run(command, env=variables, check=False).returncode == 9
+
+
+def finish(run, goal, settings):
+    run.start(goal, settings)
+    return list(run.follow())[-1].state
+
+
+@pytest.mark.parametrize("event", range(1, 9))
+def test_a_power_cut_at_each_journal_boundary(server, old_environment, event):
+    before = tree(old_environment)
+    run, settings = planned_run(server)
+    die_at(event, run, "apply", settings)
+    assert (state(), finish(run, "undo", settings), tree(old_environment)) == ("interrupted", "undone", before)
+
+    run, settings = planned_run(server)
+    die_at(event, run, "apply", settings)
+    with run.journal.open("ab") as journal:
+        journal.write(b'{"event":"reach')
+    assert (finish(run, "apply", settings), installed(old_environment)["torch"]) == ("done", "2.14.1+cu126")
+    die_at(event, run, "undo", settings)
+    assert (finish(run, "undo", settings), tree(old_environment)) == ("undone", before)
+
+
+def test_clean_frees_the_space_and_undo_then_says_so(index, old_environment):
+    gpu_setup(*INSTALL, index)
+    gpu_setup("clean", "--downloads", "--yes")
+    freed = gpu_setup("clean", "--yes", "--json").json
+    assert (freed["quarantine_bytes"] > wheels.LIBRARY_BYTES, freed["downloads_bytes"]) == (True, 0)
+    assert gpu_setup("clean", "--dry-run", "--json").json["quarantine_bytes"] == 0
+    assert "cannot be undone" in gpu_setup("undo", "--yes", code=1).err

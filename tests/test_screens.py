@@ -1,0 +1,168 @@
+"""The screens, driven by Textual's Pilot at 80x24."""
+
+import contextlib
+import time
+from pathlib import Path
+
+import pytest
+from lab.commands import installed, tree
+
+from wizard.app import WizardApp
+from wizard.flow import Flow, Step
+from wizard.runs.history import all_runs
+from wizard.wishes import Wishes
+from wizard.worlds.live import LiveWorld
+from wizard.worlds.saved import DemoWorld, examples
+
+
+class User:
+    def __init__(self, app, pilot):
+        self.app, self.pilot, self.flow = app, pilot, app.shell.view.flow
+
+    @property
+    def rows(self):
+        return [strip.text for strip in self.app.screen._compositor.render_strips()]
+
+    @property
+    def text(self):
+        """The step's side of the screen as one line, then the whole screen."""
+        return " ".join(" ".join([*(row[:52] for row in self.rows), *self.rows]).split())
+
+    async def sees(self, words):
+        deadline = time.monotonic() + 120
+        while words not in self.text:
+            assert time.monotonic() < deadline, "\n".join(self.rows)
+            await self.pilot.pause(0.05)
+
+    async def presses(self, *keys, then):
+        await self.pilot.press(*keys)
+        await self.sees(then)
+
+    async def reaches(self, step):
+        while self.flow.step is not step or self.app.shell.view.busy:
+            assert not self.app.shell.view.error, self.text
+            await self.pilot.pause(0.05)
+            if self.flow.step is not step:
+                await self.pilot.press("enter")
+        await self.pilot.pause(0.05)
+
+
+@contextlib.asynccontextmanager
+async def wizard(world=None, **wishes):
+    app = WizardApp(Flow(world or LiveWorld(), Wishes(**wishes)))
+    async with app.run_test(size=(80, 24)) as pilot:
+        yield User(app, pilot)
+
+
+@pytest.mark.parametrize("name", examples())
+async def test_enter_alone_walks_each_example_and_changes_nothing(name, home):
+    before = tree(home)
+    async with wizard(DemoWorld(name)) as user:
+        for step in Step:
+            await user.reaches(step)
+            assert f"▸ {step.value}" in user.rows[0] and "DEMO" in user.rows[0]
+            await user.sees("q quit")
+        assert "No test was run" in user.text
+        await user.pilot.press("enter")
+    assert (user.app.return_value.error, tree(home)) == (None, before)
+
+
+async def test_enter_alone_installs_and_a_torch_that_cannot_compute_fails(rtx_3090, server, folder):
+    async with wizard(torch_index=f"{server.url}/whl") as user:
+        await user.sees("Found your RTX 3090")
+        await user.sees("0.9 / 24 GB")
+        await user.presses("enter", then="▸ PyTorch 2.14.1, CUDA 12.6, cuDNN 9.10")
+        await user.presses("enter", then="Nothing to remove")
+        await user.presses("enter", then="enter install")
+        assert tree(folder) == {}
+        await user.presses("enter", then="Done")
+        await user.reaches(Step.TEST)
+        await user.pilot.press("enter")
+    assert installed(folder / ".venv")["torch"] == "2.14.1+cu126"
+    assert "No kernel ran" in user.app.return_value.error.message
+
+
+async def test_enter_alone_ends_with_real_torch_passing(real_torch):
+    async with wizard(venv=real_torch, offline=True, **cpu_unless_it_is_another_build(real_torch)) as user:
+        await user.reaches(Step.TEST)
+        assert "PyTorch works on" in user.text
+        assert "Activate it in each new shell" in user.text
+
+
+def cpu_unless_it_is_another_build(prefix):
+    return {"variant": "cpu"} if installed(prefix)["torch"].endswith("+cpu") else {}
+
+
+async def test_back_works_at_each_step_and_keeps_the_pick():
+    async with wizard(DemoWorld("desktop")) as user:
+        await user.reaches(Step.CHOOSE)
+        await user.presses("down", "down", then="▸ PyTorch 2.11.0")
+        await user.reaches(Step.TEST)
+        await user.presses("escape", then="Write PyTorch 2.11.0 (cu128)")
+        await user.presses("escape", then="Install PyTorch 2.11.0 (cu128)")
+        await user.presses("escape", then="Old packages")
+        await user.presses("escape", then="▸ PyTorch 2.11.0")
+        await user.presses("escape", then="Found your RTX 3090")
+
+
+async def test_other_versions_why_not_monitor_and_help():
+    async with wizard(DemoWorld("server")) as user:
+        await user.reaches(Step.CHOOSE)
+        await user.presses("w", then="for which NVIDIA asks for driver 615")
+        await user.presses("escape", "m", then="9 RTX A5000")
+        await user.presses("escape", "?", then="Take the recommendation")
+        await user.presses("escape", "end", "enter", then="Every build that fits")
+        await user.presses("escape", then="Recommended for your")
+
+
+async def test_ticks_reach_the_plan_and_a_replaced_package_cannot_be_unticked():
+    async with wizard(DemoWorld("desktop")) as user:
+        await user.reaches(Step.PURGE)
+        await user.presses("space", "down", "down", "space", then="[x] nvidia-cudnn-cu11")
+        await user.reaches(Step.INSTALL)
+        assert {each.name for each in user.flow.plan.actions[1].packages} == {
+            "torch",
+            "torchvision",
+            "nvidia-cudnn-cu11",
+        }
+
+
+async def test_with_nothing_to_recommend_enter_does_not_settle_for_the_cpu():
+    async with wizard(DemoWorld("old-card"), torch="==2.15.*") as user:
+        await user.reaches(Step.CHOOSE)
+        await user.presses("enter", then="No PyTorch build fits")
+        assert user.flow.step is Step.CHOOSE
+        await user.pilot.press("q")
+    assert user.app.return_value.error.exit_code == 3
+
+
+async def test_escape_stops_an_install_and_enter_tries_again(server, old_environment):
+    server.fault, before = "stall", tree(old_environment)
+    async with wizard(torch_index=f"{server.url}/whl", variant="cpu") as user:
+        await user.reaches(Step.INSTALL)
+        await user.presses("enter", then="Fetching torch-")
+        await user.sees(" kB")
+        await user.presses("escape", then="Stopped. Everything is as it was")
+        assert tree(old_environment) == before
+        server.fault = None
+        await user.presses("enter", then="enter install")
+        await user.presses("enter", then="Done")
+        await user.presses("escape", "escape", then="installed")
+    assert [run.status().state for run in all_runs()] == ["done", "undone"]
+
+
+async def test_a_broken_project_can_be_mended_without_leaving(folder):
+    (folder / "pyproject.toml").write_text("[project")
+    async with wizard() as user:
+        await user.sees("is not valid TOML")
+        (folder / "pyproject.toml").write_text('[project]\nname = "[bold]x[/] \\u001b[2J"')
+        await user.presses("enter", then="[bold]x[/] \\x1b[2J")
+
+
+async def test_in_its_own_source_it_offers_a_folder_that_can_be_changed(home, monkeypatch):
+    monkeypatch.chdir(Path(__file__).parents[1])
+    async with wizard() as user:
+        await user.sees("will go in ~/torch-project")
+        await user.presses("f", then="Which folder")
+        await user.presses(*"~/mq", "enter", then="~/mq/.venv")
+        assert user.flow.machine.target.folder == str(home / "mq")
