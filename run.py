@@ -163,7 +163,16 @@ def prepared_environment(for_tests: bool) -> Path:
         if output_of([uv, "venv", "--python", base, str(environment)], variables, loud=True) is None:
             sys.exit(NO_PYTHON)
     package = ["--editable", str(SOURCE) + "[dev]"] if for_tests else [str(SOURCE)]
-    install = [uv, "pip", "install", "--python", python, "--reinstall-package", "gpu-setup", *package]
+    install = [
+        uv,
+        "pip",
+        "install",
+        "--python",
+        python,
+        "--compile-bytecode",
+        "--reinstall-package=gpu-setup",
+        *package,
+    ]
     if output_of(install, variables, loud=True) is None:
         sys.exit(NO_PACKAGES)
     stamp.write_text(wanted)

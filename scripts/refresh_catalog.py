@@ -139,10 +139,10 @@ class Refresher:
 
     def confirm_from_torch_index(self) -> None:
         root, known = self._settings.torch_index, {release["version"] for release in self._catalog["releases"]}
-        folders = {link.rstrip("/").rpartition("/")[2] for link in links_at(f"{root}/", self._settings, SECONDS)}
+        folders = {link.rstrip("/").rpartition("/")[2] for link in links_at([f"{root}/"], self._settings, SECONDS)}
         variants = {*filter(VARIANT.fullmatch, folders), *(build["variant"] for build in self._catalog["builds"])}
         for variant in sorted(variants):
-            files = torch_files(links_at(f"{root}/{variant}/torch/", self._settings, SECONDS))
+            files = torch_files(links_at([f"{root}/{variant}/torch/"], self._settings, SECONDS))
             newest = {(series(file.release), file.platform): file for file in files if file.variant == variant}
             for file in newest.values():
                 if file.release in known:
@@ -174,7 +174,7 @@ def main(arguments: list[str]) -> int:
 
     page = f"{refresher.default_index().rstrip('/')}/torch/"
     try:
-        refresher.add_releases(torch_files(links_at(page, settings, SECONDS)))
+        refresher.add_releases(torch_files(links_at([page], settings, SECONDS)))
     except UNREACHABLE as error:
         unread.append(f"The default index was not read: {explain(error, page)}.")
     try:

@@ -18,7 +18,7 @@ from wizard.support.folders import cache_folder
 OUTSIDE = dict(os.environ)
 KEPT = cache_folder() / "tests"
 SETTINGS = re.compile(
-    r"(PIP|UV|XDG|POETRY|CONDA|PYENV|GPU_SETUP|SLURM|CUDA|SSL)_.*|.*_PROXY|VIRTUAL_ENV|REQUESTS_CA_BUNDLE"
+    r"(PIP|UV|XDG|POETRY|CONDA|PYENV|GPU_SETUP|SLURM|CUDA|SSL)_.*|.*_PROXY|VIRTUAL_ENV|PYTHONDONTWRITEBYTECODE|REQUESTS_CA_BUNDLE"
 )
 
 

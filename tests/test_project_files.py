@@ -78,7 +78,6 @@ def test_a_broken_file_is_named_and_not_touched(folder, text, problem):
         ("uv", UV + "\n[tool.ruff]\nfix = true\n\n[tool.uv]\npackage = false\n"),
         ("uv", UV + '\n[tool.uv.sources]\ntqdm = {path = "x"}\n\n[[tool.uv.index]]\nname = "a"\nurl = "http://a"\n'),
         ("uv", UV + "\n[tool.ruff]\nfix = true\n\n[dependency-groups]\ndev = []\n\n[tool.mypy]\nstrict = true\n"),
-        ("uv", UV + "\n[tool]\nuv.package = false\n"),
         ("poetry", UV),
         ("poetry", POETRY),
         ("poetry", POETRY + '\n[build-system]\nrequires = []\n\n[tool.poetry.group.dev.dependencies]\ntqdm = "*"\n'),
@@ -117,6 +116,7 @@ def test_every_machine_takes_exactly_one_branch(fields):
     ("manager", "text", "reason"),
     [
         ("uv", UV + '[tool.uv.sources]\ntorch = [{index = "a", extra = "gpu"}]', "extras"),
+        ("uv", UV + "\n[tool]\nuv.package = false\n", "could not be kept"),
         ("uv", UV.replace("Torch>=2.6", "torch @ http://m/t.whl"), "fixed address"),
         ("poetry", POETRY + 'torch = {url = "http://m/t.whl"}', "fixed address"),
         (

@@ -16,7 +16,7 @@ from wizard.choose.candidates import Candidate
 from wizard.machine import Machine
 from wizard.planning import Plan
 from wizard.planning.install import plan_install, unavailable_error
-from wizard.planning.project import held_build, plan_project, stock_for_project
+from wizard.planning.project import held_build, plan_project, stock_for_project, syncs, with_swap
 from wizard.planning.purge import Leftover, find_leftovers
 from wizard.planning.request import build_request, estimate
 from wizard.runs import Run, Status
@@ -93,9 +93,9 @@ class Flow:
             if step is not Step.DETECT and Step.CHOOSE in self.steps:
                 self._decide(found, machine)
             if step in (Step.PURGE, Step.INSTALL):
-                self._plan_install(found, machine)
+                found.plan = self._plan_install(found, machine)
             elif step is Step.PROJECT:
-                self._plan_project(found, machine)
+                found.plan = self._plan_project(found, machine)
             elif step is Step.TEST:
                 self._test(found, machine, listener)
         finally:
@@ -201,14 +201,16 @@ class Flow:
     def _resolve(self, found: Findings, machine: Machine, chosen: Candidate) -> tuple[Request, Resolution]:
         resolved = found.resolved
         if chosen.key not in resolved:
-            request = build_request(machine, self.wishes, chosen, found.stock, load_catalog())
+            request = build_request(
+                machine, self.wishes, chosen, found.stock, load_catalog(), Step.INSTALL in self.steps
+            )
             if chosen.at_hand:
                 resolved[chosen.key] = request, self.world.resolve(machine, self.wishes, request, found.stock)
             else:
                 resolved[chosen.key] = request, estimate(request, machine)
         return resolved[chosen.key]
 
-    def _plan_install(self, found: Findings, machine: Machine) -> None:
+    def _plan_install(self, found: Findings, machine: Machine) -> Plan:
         assert found.chosen
         request, resolution = self._resolve(found, machine, found.chosen)
         if found.leftovers is None:
@@ -216,17 +218,16 @@ class Flow:
             found.ticked = frozenset(each.package.name for each in found.leftovers if each.ticked)
         plan = plan_install(machine, found.chosen, request, resolution, found.ticked)
         if found.stock and not found.chosen.at_hand:
-            found.plan = replace(plan, blocker=plan.blocker or unavailable_error(found.chosen, found.stock))
-        else:
-            found.plan = replace(plan, blocker=plan.blocker or self.world.lack_of_room(machine, resolution))
+            return replace(plan, blocker=plan.blocker or unavailable_error(found.chosen, found.stock))
+        return replace(plan, blocker=plan.blocker or self.world.lack_of_room(machine, resolution))
 
-    def _plan_project(self, found: Findings, machine: Machine) -> None:
+    def _plan_project(self, found: Findings, machine: Machine) -> Plan:
         assert found.chosen
         text = self.world.project_text(Path(machine.project.path)) if machine.project else None
         index_root, sync = torch_index_root(self.wishes), self.world.installs or not self.world.edits
-        found.plan = plan_project(
-            machine, self.wishes, found.chosen, text, index_root, found.stock, load_catalog(), sync
-        )
+        plan = plan_project(machine, self.wishes, found.chosen, text, index_root, found.stock, load_catalog(), sync)
+        swapping = Step.INSTALL not in self.steps and machine.target.package("torch") and not found.chosen.installed
+        return with_swap(plan, self._plan_install(found, machine)) if swapping and syncs(plan) else plan
 
     def _test(self, found: Findings, machine: Machine, listener: Listener) -> None:
         # A Mac's "cpu" build is also its GPU build.

@@ -15,7 +15,7 @@ def closed_port_url():
 
 
 class Server(ThreadingHTTPServer):
-    """`fault` is "corrupt", "cut", "stall" or a status, and hits downloads of wheels whose name starts with `victim`."""
+    """`fault` is "corrupt", "cut", "stall" or a status, and hits the wizard's downloads of torch."""
 
     request_queue_size = 64
 
@@ -25,7 +25,6 @@ class Server(ThreadingHTTPServer):
             self.socket = tls.wrap_socket(self.socket, server_side=True)
         self.root, self.url = root, f"http{'s' if tls else ''}://127.0.0.1:{self.server_port}"
         self.login = self.fault = None
-        self.victim = "torch-"
         self.requests = []
         self.stalled, self.release = threading.Event(), threading.Event()
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
@@ -57,7 +56,7 @@ class Handler(BaseHTTPRequestHandler):
         if not path.is_file():
             return self.send_error(403 if self.path.startswith("/whl") else 404)
         downloading = self.headers.get("User-Agent") == "gpu-setup" and wanted != "bytes=0-0"
-        fault = server.fault if downloading and path.name.startswith(server.victim) else None
+        fault = server.fault if downloading and path.name.startswith("torch-") else None
         if isinstance(fault, int):
             return self.send_error(fault)
         return self.send_file(path, wanted, fault)

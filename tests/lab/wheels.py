@@ -10,7 +10,7 @@ from urllib.parse import quote
 from wizard.catalog import load_catalog
 
 HERE = "py3-none-" + re.sub(r"[-.]", "_", sysconfig.get_platform())
-WINDOWS, MAC = "py3-none-win_amd64", "py3-none-macosx_14_0_arm64"
+WINDOWS, MAC = "py3-none-win_amd64", "py3-none-macosx_11_0_arm64"
 LIBRARY_BYTES = 2**20
 
 

@@ -39,10 +39,11 @@ def reasons(
     missed = any(_is_missed(each, stock) for each in newer) and chosen.at_hand
     scope = (" at hand" if missed else "") + (" in the range asked for" if limited else "")
     where = f"the {card_names(machine)} with driver {branch}" if on_gpu else f"Python {machine.target.python.abi}"
+    build = f"{chosen.variant} build" if {each.variant for each in wanted} == {chosen.variant} else "build"
     if chosen.installed:
-        yield f"It is installed already, and no newer build{scope} is sure to run on {where}."
+        yield f"It is installed already, and no newer {build}{scope} is sure to run on {where}."
     else:
-        yield f"It is the newest build{scope} that runs on {where}."
+        yield f"It is the newest {build}{scope} that runs on {where}."
     if on_gpu:
         yield "It brings CUDA and cuDNN with it: no toolkit, no root."
     elif chosen not in wanted:

@@ -18,7 +18,7 @@ Fields = dict[str, Any]
 def ask(function: Callable[..., Any], *arguments: object) -> Any:
     try:
         return function(*arguments)
-    except (pynvml.NVMLError, UnicodeDecodeError):
+    except (pynvml.NVMLError, pynvml.NVMLLibraryMismatchError, UnicodeDecodeError):
         return None
 
 
@@ -74,10 +74,13 @@ def inventory(count: int, cuda_library: str) -> None:
 
 
 def processes_of(handle: object) -> list[Fields] | None:
-    lists = [
-        ask(pynvml.nvmlDeviceGetComputeRunningProcesses, handle),
-        ask(pynvml.nvmlDeviceGetGraphicsRunningProcesses, handle),
-    ]
+    def running(kind: str) -> Any:
+        # Drivers before 510 have only the second version.
+        functions = (getattr(pynvml, f"nvmlDeviceGet{kind}RunningProcesses_v{version}", None) for version in (3, 2))
+        answers = (ask(function, handle) for function in functions if function)
+        return next((answer for answer in answers if answer is not None), None)
+
+    lists = [running("Compute"), running("Graphics")]
     if lists == [None, None]:
         return None
     memory = {process.pid: process.usedGpuMemory for processes in lists for process in processes or ()}

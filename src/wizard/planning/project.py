@@ -72,8 +72,19 @@ def plan_project(
     notes = [] if actions else ["The project already asks for this build."]
     if wishes.lock and locked and chosen.version not in locked:
         notes.append(f"The lock moves from torch {max(locked, key=numbers)} to {chosen.version}, for everyone.")
-    changes_environment = any(isinstance(action, Sync) for action in actions)
-    return Plan(title, tuple(actions), tuple(notes), read_only_error(machine.target) if changes_environment else None)
+    plan = Plan(title, tuple(actions), tuple(notes))
+    return Plan(title, plan.actions, plan.notes, read_only_error(machine.target)) if syncs(plan) else plan
+
+
+def syncs(plan: Plan) -> bool:
+    return any(isinstance(action, Sync) for action in plan.actions)
+
+
+def with_swap(plan: Plan, install: Plan) -> Plan:
+    """The old torch is replaced before the sync: a manager would write the new CUDA libraries over the old ones."""
+    *editing, sync = plan.actions
+    actions = (*editing, *install.actions, sync)
+    return Plan(plan.title, actions, (*plan.notes, *install.notes), plan.blocker or install.blocker)
 
 
 def _check_lockable(

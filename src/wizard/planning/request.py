@@ -13,9 +13,12 @@ DEFAULT_COMPANION = "torchvision"
 
 
 def build_request(
-    machine: Machine, wishes: Wishes, chosen: Candidate, stock: Stock | None, catalog: Catalog
+    machine: Machine, wishes: Wishes, chosen: Candidate, stock: Stock | None, catalog: Catalog, defaults: bool
 ) -> Request:
-    """Without a stock, or a wheel at hand, the packages are the catalog's and have no address."""
+    """Without a stock, or a wheel at hand, the packages are the catalog's and have no address.
+
+    With `defaults`, it also holds what most people want beside torch.
+    """
     target, python = machine.target, machine.target.python
     release, installed = catalog.release(chosen.version), target.package("torch")
     if chosen.installed and installed:
@@ -27,7 +30,8 @@ def build_request(
     asked = {name_in(line) for line in wishes.packages}
     in_project = {limit.name for limit in machine.project.limits} if machine.project else set()
     # A torch from conda gets no companions from elsewhere unasked.
-    by_default = {DEFAULT_COMPANION} if not (chosen.installed and installed and not installed.removable) else set()
+    foreign = chosen.installed and installed is not None and not installed.removable
+    by_default = {DEFAULT_COMPANION} if defaults and not foreign else set()
     family, optional, unmatched = [torch], [], []
     for name in COMPANIONS:
         if name not in asked | in_project | by_default and not target.package(name):
@@ -47,7 +51,7 @@ def build_request(
     old_numpy = ["numpy<2"] if release and python.os in release.numpy1 else []
     numpy_ranges = [f"numpy{each}" for each in project_ranges(machine.project, "numpy", python) if "||" not in each]
     # torch warns at every import without NumPy, and `pip install` in an environment without pip goes astray.
-    wanted = [] if chosen.installed else ["numpy"]
+    wanted = ["numpy"] if defaults and not chosen.installed else []
     wanted += ["pip"] if not target.exists and not (machine.project and machine.project.manager == "uv") else []
     return Request(
         family=tuple(family),

@@ -4,7 +4,6 @@ import contextlib
 import netrc
 import os
 import ssl
-from functools import cache
 from urllib.parse import urlsplit
 
 import certifi
@@ -40,8 +39,8 @@ def _bypasses_proxy(url: str) -> bool:
     return any(f".{urlsplit(url).hostname}".endswith("." + name.strip(" .")) for name in exceptions if name)
 
 
-@cache
 def _trust(certificates: tuple[str, ...], client_certificate: str | None) -> ssl.SSLContext:
+    """One for each client: truststore lets a context do only one handshake at a time."""
     context = truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     path = certifi.where()
     try:

@@ -2,10 +2,11 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from html.parser import HTMLParser
 from urllib.parse import urldefrag, urljoin
 
+import httpx
 from msgspec.structs import replace
 from packaging.tags import Tag
 from packaging.utils import parse_wheel_filename
@@ -36,12 +37,16 @@ class _Anchors(HTMLParser):
             self.links.append(link)
 
 
-def links_at(url: str, settings: Settings, seconds: float) -> list[str]:
-    """No links where there is no such page. Raises what httpx raises."""
-    if url.startswith("file:"):
-        return _local_links(url)
-    url = without_login(url)
-    with client_for(url, settings, seconds) as client, client.stream("GET", url) as response:
+def links_at(urls: Sequence[str], settings: Settings, seconds: float) -> list[str]:
+    """Of pages on one host; one that is not there has none. Raises what httpx raises."""
+    if urls[0].startswith("file:"):
+        return [link for url in urls for link in _local_links(url)]
+    with client_for(urls[0], settings, seconds) as client:
+        return [link for url in urls for link in _remote_links(client, without_login(url))]
+
+
+def _remote_links(client: httpx.Client, url: str) -> list[str]:
+    with client.stream("GET", url) as response:
         # The PyTorch index says 403 for a page that it does not have.
         if response.status_code in (403, 404):
             return []

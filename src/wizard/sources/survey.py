@@ -31,12 +31,12 @@ def survey(settings: Settings, python: Interpreter, variants: Sequence[str], cat
     surveyor = _Surveyor(settings, python, catalog)
     default = Job(surveyor.default_index, SILENCE_SECONDS * 2)
     if settings.wheelhouse:
-        offers = surveyor.offers_at(settings.wheelhouse, "wheelhouse")
+        offers = surveyor.offers_at([settings.wheelhouse], "wheelhouse")
         return Stock(offers=tuple(offers), complete=True, default_problem=_outcome(default)[1])
 
     indexes = filter(None, () if settings.no_index else (*settings.indexes, settings.default_index))
-    pages = [*settings.find_links, *(f"{index.rstrip('/')}/{name}/" for index in indexes for name in FAMILY)]
-    configured = [Job(partial(surveyor.offers_at, page, "configured"), PAGE_SECONDS) for page in pages]
+    places = [*([link] for link in settings.find_links), *map(_family_pages, indexes)]
+    configured = [Job(partial(surveyor.offers_at, pages, "configured"), PAGE_SECONDS) for pages in places]
     offers, index_problem = surveyor.torch_index(variants)
     complete = bool(offers)
     for job in configured:
@@ -46,6 +46,10 @@ def survey(settings: Settings, python: Interpreter, variants: Sequence[str], cat
     return Stock(
         offers=(*offers, *on_default), complete=complete, index_problem=index_problem, default_problem=default_problem
     )
+
+
+def _family_pages(index: str) -> list[str]:
+    return [f"{index.rstrip('/')}/{name}/" for name in FAMILY]
 
 
 def _outcome(default: Job[tuple[list[Offer], str | None]]) -> tuple[list[Offer], str | None]:
@@ -65,11 +69,10 @@ class _Surveyor:
             return [], None
         try:
             # A name look-up has no time limit of its own.
-            folders = Job(lambda: links_at(f"{root}/", self._settings, SILENCE_SECONDS), SILENCE_SECONDS + 1).result()
+            folders = Job(lambda: links_at([f"{root}/"], self._settings, SILENCE_SECONDS), SILENCE_SECONDS + 1).result()
             jobs = [
-                Job(partial(self.offers_at, f"{root}/{variant}/{name}/", "index", variant), PAGE_SECONDS)
+                Job(partial(self.offers_at, _family_pages(f"{root}/{variant}"), "index", variant), PAGE_SECONDS)
                 for variant in (*variants, *self._newer_variants(folders, variants))
-                for name in FAMILY
             ]
             offers = [offer for job in jobs for offer in job.result()]
             torch = next((offer.wheel for offer in reversed(offers) if offer.wheel.name == "torch"), None)
@@ -89,8 +92,8 @@ class _Surveyor:
         names = {match[1] for folder in folders if (match := re.search(r"/(cu\d{3})/?$", folder))}
         return {name for name in names if name > newest} - set(variants)
 
-    def offers_at(self, page: str, origin: Origin, variant: str | None = None) -> list[Offer]:
-        links = links_at(page, self._settings, SILENCE_SECONDS) if self._settings.reaches(page) else []
+    def offers_at(self, pages: Sequence[str], origin: Origin, variant: str | None = None) -> list[Offer]:
+        links = links_at(pages, self._settings, SILENCE_SECONDS) if self._settings.reaches(pages[0]) else []
         offers = [
             Offer(wheel=wheel, variant=self._variant_of(wheel, variant), origin=origin)
             for wheel in suitable_wheels((link for link in links if "torch" in link.lower()), self._python)

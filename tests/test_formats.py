@@ -1,0 +1,46 @@
+"""What each released version stored must open in every later one. Add a fixture for a new version; never edit one."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+from lab.commands import gpu_setup, installed, make_environment
+
+FIXTURES = Path(__file__).parent / "fixtures"
+
+
+def test_snapshot_1():
+    answer = gpu_setup("plan", "--machine", FIXTURES / "snapshot-1.json", "--torch=2.14.1", "--json").json
+    assert answer["choice"]["variant"] == "cu126"
+    assert answer["actions"][1]["summary"].startswith("Move torch 2.6.0+cu124")
+
+
+@pytest.fixture
+def stored_runs(home, folder):
+    """An upgrade of torch and a project edit, and the machine that they left. Their paths start with @HOME@."""
+    site = next(make_environment(folder / ".venv").glob("lib/*/site-packages"))
+    stored = json.loads((FIXTURES / "runs-1.json").read_text())
+    for name, text in stored.items():
+        path = home / name.replace("@SITE@", str(site.relative_to(folder / ".venv")))
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text.replace("@HOME@", str(home)).replace("@SITE@", str(site.relative_to(folder / ".venv"))))
+    return home / ".local/state/gpu-setup/runs"
+
+
+def test_journal_and_quarantine_1(stored_runs, folder):
+    runs = gpu_setup("history", "--json").json["runs"]
+    assert [(run["state"], len(run["actions"])) for run in runs] == [("done", 3), ("done", 3), ("undone", 3)]
+    assert installed(folder / ".venv")["torch"] == "2.14.1+cpu"
+    gpu_setup("undo", "--yes")
+    assert installed(folder / ".venv") == {"torch": "2.7.1+cpu", "sympy": "1.13"}
+    assert "pytorch-cpu" not in (folder / "pyproject.toml").read_text()
+    assert not (folder / "uv.lock").exists()
+
+
+def test_newer_formats_ask_for_an_update(stored_runs, folder):
+    journal = shutil.copytree(next(stored_runs.iterdir()), stored_runs / "999999-ffff") / "journal.jsonl"
+    journal.write_text(journal.read_text().replace('"format":1', '"format":2'))
+    assert "Update gpu-setup" in gpu_setup("undo", "--yes", code=1).err
+    (folder / "machine.json").write_text('{"schema": 2}')
+    assert "Update gpu-setup" in gpu_setup("plan", "--machine=machine.json", code=2).err
