@@ -157,3 +157,9 @@ def test_undo_does_not_overwrite_a_later_edit(folder):
 
 def test_no_project_is_fine():
     assert "which is fine" in gpu_setup(*EDIT_ONLY).out
+
+
+def test_ranges_in_extras_count_as_alternatives(folder):
+    extras = '[project.optional-dependencies]\ncpu = ["torch==2.6.0"]\ngpu = ["torch==2.7.1"]\n'
+    (folder / "pyproject.toml").write_text(f'[project]\nname = "p"\n{extras}')
+    assert [(limit.name, limit.range) for limit in read_project(folder).limits] == [("torch", "==2.6.0||==2.7.1")]

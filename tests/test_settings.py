@@ -117,3 +117,8 @@ def test_a_broken_pip_conf_is_named_without_quoting_it(pip_conf, folder):
 def test_which_wheels_suit_a_python(tag, python, fits):
     found = suitable_wheels([f"http://m/torch-2.7.1%2Bcu126-{tag}.whl", "http://m/readme.txt"], interpreter(**python))
     assert [wheel.version for wheel in found] == ["2.7.1+cu126"] * fits
+
+
+def test_pip_conf_with_bare_carriage_returns(pip_conf, folder):
+    pip_conf.write_bytes(b"[global]\rindex-url=http://mirror/\r")
+    assert settings_in(folder).default_index == "http://mirror/"

@@ -149,8 +149,6 @@ class Project(Struct, frozen=True, kw_only=True):
     python: str = ""
     pinned_python: str | None = None
     limits: tuple[Limit, ...] = ()
-    mentions: tuple[str, ...] = ()
-    """Which of torch and its companions it names anywhere, extras and groups included."""
     locked: dict[str, tuple[str, ...]] = {}
     """The locked versions of torch and its companions."""
     in_workspace: bool = False

@@ -20,9 +20,9 @@ class _Header(msgspec.Struct):
 def load_snapshot(path: Path) -> Machine:
     data = read_text(path, LIMIT_MB).text.encode(errors="replace")
     try:
-        if (schema := msgspec.json.decode(data, type=_Header).schema) != SCHEMA:
+        if (schema := msgspec.json.decode(data, type=_Header, strict=False).schema) != SCHEMA:
             raise BadInputError(f"{path} is a version {schema} snapshot.", "Update gpu-setup to read it.")
-        machine = msgspec.json.decode(data, type=Machine)
+        machine = msgspec.json.decode(data, type=Machine, strict=False)
         if project := machine.project:
             for version_range in (project.python, *(limit.range for limit in project.limits)):
                 alternatives(version_range)

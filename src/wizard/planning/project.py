@@ -132,7 +132,7 @@ def _pin(
 ) -> Pin:
     target, python = machine.target, machine.target.python
     release = catalog.release(chosen.version)
-    used = {*project.mentions, *project.locked, *map(name_in, wishes.packages)}
+    used = {*(limit.name for limit in project.limits), *project.locked, *map(name_in, wishes.packages)}
     if "torch" not in used and target.package(DEFAULT_COMPANION):
         used.add(DEFAULT_COMPANION)
     versions = {"torch": chosen.version}

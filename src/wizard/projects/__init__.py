@@ -48,7 +48,7 @@ def read_project(folder: Path) -> Project | None:
 def _project(path: Path, document: Table) -> Project:
     standard, poetry = table_at(document, "project"), table_at(document, "tool", "poetry")
     python = standard.get("requires-python") or poetry_range(table_at(poetry, "dependencies").get("python", "*"))
-    limits = tuple(_limits(standard, poetry))
+    limits = tuple(_limits(document))
     for version_range in (python, *(limit.range for limit in limits)):
         alternatives(version_range)
     manager = _manager(path.parent, document)
@@ -61,7 +61,6 @@ def _project(path: Path, document: Table) -> Project:
         python=python,
         pinned_python=pinned[1] if pinned else None,
         limits=limits,
-        mentions=tuple(name for name in FAMILY if name in _named_anywhere(document)),
         locked=locked_versions(path.parent / LOCKS[manager], FAMILY) if manager in ("uv", "poetry") else {},
         in_workspace=manager == "uv" and any(map(_is_workspace, path.parent.parents)),
     )
@@ -78,13 +77,6 @@ def poetry_group_tables(document: Any) -> list[Any]:
     poetry = table_at(document, "tool", "poetry")
     tables = [table_at(group, "dependencies") for group in table_at(poetry, "group").values()]
     return [*tables, table_at(poetry, "dev-dependencies")]
-
-
-def _named_anywhere(document: Table) -> set[str]:
-    groups = [*requirement_lists(document), table_at(document, "tool", "poetry", "dependencies")]
-    return {
-        name_in(line) for group in (*groups, *poetry_group_tables(document)) for line in group if isinstance(line, str)
-    }
 
 
 def _is_workspace(folder: Path) -> bool:
@@ -106,21 +98,34 @@ def _manager(folder: Path, document: Table) -> Manager | None:
     return "uv" if builder in ("", "uv_build") or "dependency-groups" in document else "pip"
 
 
-def _limits(standard: Table, poetry: Table) -> Iterator[Limit]:
+def _limits(document: Table) -> Iterator[Limit]:
+    main, *others = requirement_lists(document)
+    required = [*_standard_limits(main), *_poetry_limits(table_at(document, "tool", "poetry", "dependencies"))]
+    optional = [limit for lines in others for limit in _standard_limits(lines)]
+    optional += [limit for table in poetry_group_tables(document) for limit in _poetry_limits(table)]
+    yield from required
+    # Extras and groups can be alternatives, such as cpu and gpu, so any of their ranges will do.
+    for name in FAMILY:
+        ranges = dict.fromkeys(limit.range for limit in optional if limit.name == name)
+        if ranges and all(limit.name != name for limit in required):
+            yield Limit(name=name, range="" if "" in ranges else "||".join(ranges))
+
+
+def _standard_limits(lines: object) -> Iterator[Limit]:
     from packaging.requirements import Requirement
 
-    lines = standard.get("dependencies", [])
     if not isinstance(lines, list):
         raise TypeError
-    for requirement in map(Requirement, lines):
-        if (name := canonical(requirement.name)) in LIMITED:
+    for line in lines:
+        if isinstance(line, str) and (name := name_in(line)) in LIMITED:
+            requirement = Requirement(line)
             yield Limit(name=name, range=str(requirement.specifier), marker=str(requirement.marker or ""))
-    for key, value in table_at(poetry, "dependencies").items():
-        if canonical(key) in LIMITED:
-            for entry in poetry_entries(value):
-                yield Limit(
-                    name=canonical(key), range=poetry_range(entry.get("version", "*")), marker=poetry_marker(entry)
-                )
+
+
+def _poetry_limits(table: Table) -> Iterator[Limit]:
+    for key, value in table.items():
+        for entry in poetry_entries(value) if canonical(key) in LIMITED else ():
+            yield Limit(name=canonical(key), range=poetry_range(entry.get("version", "*")), marker=poetry_marker(entry))
 
 
 def poetry_entries(value: Any) -> list[Table]:

@@ -15,7 +15,7 @@ def read_pip_config(prefix: Path) -> dict[str, str]:
     for path in filter(os.path.isfile, _files(prefix)):
         parser = configparser.RawConfigParser(strict=False)
         try:
-            parser.read_string(read_text(path, limit_mb=2).text, source=path.name)
+            parser.read_string(read_text(path, limit_mb=2).text.replace("\r", "\n"), source=path.name)
         except configparser.Error as error:
             # The parser's own message quotes the line, which may hold a password.
             line = getattr(error, "lineno", None) or getattr(error, "errors", [("?",)])[0][0]
