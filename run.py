@@ -34,8 +34,8 @@ PIP_TO_UV = {
     "proxy": ["HTTP_PROXY", "HTTPS_PROXY"],
 }
 NO_UV = """gpu-setup needs uv, and could not fetch it.
-Next: check the network. If it works, install pip (`sudo apt install python3-pip` or `sudo dnf install python3-pip`)
-or uv (https://docs.astral.sh/uv/), then run this again."""
+Next: check the network. If it works, install uv (https://docs.astral.sh/uv/), or a recent pip
+(`sudo apt install python3-pip`, or `sudo dnf install python3.12-pip` and use python3.12), then run this again."""
 NO_PYTHON = """gpu-setup needs Python 3.10 or newer, and could neither find nor fetch one.
 Next: install one, then run this again. Rocky, RHEL or Fedora: `sudo dnf install python3.12`. Ubuntu 20.04: python3.12
 from the deadsnakes PPA. Windows: `winget install Python.Python.3.12`. A cluster: `module load python`."""
@@ -91,22 +91,18 @@ def fetch_get_pip(folder: Path) -> Optional[List[str]]:
 def find_uv(pip: Optional[List[str]]) -> str:
     own = launcher_folder() / "uv"
     search = os.pathsep.join([str(own / "bin"), str(own / "Scripts"), os.environ.get("PATH", "")])
-    if not shutil.which("uv", path=search):
+
+    def install_with(command: Optional[List[str]]) -> None:
+        # --target is allowed where pip is externally managed; uv is a program, and needs no particular Python.
+        options = ["--upgrade", "--only-binary=:all:", "--ignore-requires-python", "--retries=1", "--target", str(own)]
+        if command:
+            output_of([*command, *options, "uv"], dict(os.environ, PIP_USER="0", PIP_REQUIRE_VIRTUALENV="0"), loud=True)
+
+    if pip and not shutil.which("uv", path=search):
+        install_with([*pip, "install"])
+    if not shutil.which("uv", path=search):  # there is no pip, or it is too old for uv's wheels
         with tempfile.TemporaryDirectory() as scratch:
-            install = [*pip, "install"] if pip else fetch_get_pip(Path(scratch))
-            # --target is allowed where pip is externally managed; uv is a program, and needs no particular Python.
-            options = [
-                "--target",
-                str(own),
-                "--upgrade",
-                "--only-binary=:all:",
-                "--ignore-requires-python",
-                "--retries=1",
-            ]
-            if install:
-                output_of(
-                    [*install, *options, "uv"], dict(os.environ, PIP_USER="0", PIP_REQUIRE_VIRTUALENV="0"), loud=True
-                )
+            install_with(fetch_get_pip(Path(scratch)))
     return shutil.which("uv", path=search) or sys.exit(NO_UV)
 
 

@@ -225,3 +225,9 @@ def test_what_never_existed_is_bad_input(wishes):
 )
 def test_versions_as_people_type_them(typed, meant):
     assert parse_torch(typed, None) == meant
+
+
+def test_where_no_card_is_seen_an_installed_gpu_build_stays():
+    login_node = machine(packages=(package("torch", "2.7.1+cu118", variant="cu118"),))
+    assert decision(login_node).recommended.key == ("2.7.1", "cu118")
+    assert decision(login_node, variant="cpu").recommended.key == ("2.15.0", "cpu")

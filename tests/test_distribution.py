@@ -32,8 +32,8 @@ def call(*command, **options):
 
 
 def old_pythons():
-    found = [shutil.which(f"python3.{minor}") for minor in range(6, 10)]
-    found += Path(os.environ.get("PYENV_ROOT") or Path.home() / ".pyenv").glob("versions/3.[6-9].*/bin/python")
+    found = [shutil.which(f"python3.{minor}") for minor in range(7, 10)]
+    found += Path(os.environ.get("PYENV_ROOT") or Path.home() / ".pyenv").glob("versions/3.[7-9].*/bin/python")
     working = [str(path) for path in found if path and "shims" not in str(path)]
     return working or [pytest.param(None, marks=pytest.mark.skip("no Python older than 3.10 is installed"))]
 
@@ -71,7 +71,11 @@ def test_installed_outside_the_checkout_it_does_the_same(source, clone, outside,
 
 
 def test_without_a_network_the_launcher_says_what_to_install(clone, home):
-    variables = os.environ | {"PIP_INDEX_URL": closed_port_url(), "PIP_CONFIG_FILE": os.devnull}
+    variables = os.environ | {
+        "PIP_INDEX_URL": closed_port_url(),
+        "https_proxy": closed_port_url(),
+        "PIP_CONFIG_FILE": os.devnull,
+    }
     done = subprocess.run(
         [sys.executable, clone / "run.py"], env=variables, capture_output=True, text=True, check=False
     )

@@ -1,9 +1,13 @@
 """Real uv and Poetry, against a loopback index."""
 
+import re
+import shutil
 import subprocess
 
+import psutil
 import pytest
-from lab.commands import gpu_setup, install_by_hand, installed, tree
+from lab import wheels
+from lab.commands import COMMAND, gpu_setup, install_by_hand, installed, make_environment, tree
 from lab.server import closed_port_url
 
 from wizard.projects import locked_versions
@@ -52,6 +56,37 @@ def test_the_wizard_installs_and_edits_and_one_undo_reverts_both(rtx_3090, uv_pr
     )
     gpu_setup("undo", "--yes")
     assert tree(uv_project) == before
+
+
+def test_uv_is_not_let_to_replace_the_environment(uv_project, index):
+    config = uv_project / ".venv/pyvenv.cfg"
+    config.write_text(re.sub(r"(version_info = 3\.\d+)\S*", r"\1.99", config.read_text()))
+    assert "was not synced" in gpu_setup("project", "--yes", "--variant=cu118", index).out
+    assert installed(uv_project / ".venv").items() >= {"torch": "2.7.1+cu118", "tqdm": "4.0"}.items()
+
+
+@pytest.mark.parametrize("during", ["uv lock", "uv sync --frozen --inexact"])
+def test_work_done_after_a_kill_inside_an_action_survives_undo(server, index, folder, tmp_path, during):
+    make_environment(folder / ".venv")
+    (path := folder / "pyproject.toml").write_text(STANDARD.format('"torch", "tqdm"'))
+    if during == "uv lock":
+        server.hold = "/simple/tqdm/"
+    else:
+        # With the metadata cached, only the sync asks for the wheel.
+        run(*uv_command("lock"))
+        server.hold = "tqdm-4.0"
+    with subprocess.Popen([*COMMAND, "project", "--yes", "--variant=cpu", index], stdout=subprocess.DEVNULL) as wizard:
+        assert server.stalled.wait(60)
+        (runner,) = psutil.Process(wizard.pid).children()
+        (tool,) = runner.children()
+        assert " ".join(tool.cmdline()[1:]).startswith(during.removeprefix("uv "))
+        runner.kill()
+    path.write_text(mine := path.read_text() + "# later\n")
+    # Unpacked directly, since the orphaned uv still holds the environment's lock.
+    shutil.unpack_archive(wheels.build(tmp_path, "later", "1.0"), next(folder.glob(".venv/lib/*/site-packages")), "zip")
+    gpu_setup("undo", "--yes")
+    assert (path.read_text(), installed(folder / ".venv")) == (mine, {"later": "1.0"})
+    assert not tool.is_running() or tool.status() == psutil.STATUS_ZOMBIE
 
 
 def test_a_new_project_gets_an_environment(index, folder):

@@ -13,6 +13,7 @@ import pytest
 from lab import wheels
 from lab.commands import COMMAND, gpu_setup, install_by_hand, installed, tree, wait_until
 
+from wizard import cli
 from wizard.flow import Flow, Step
 from wizard.runs import SETTINGS_VARIABLE, Run
 from wizard.runs.history import all_runs
@@ -72,12 +73,40 @@ def test_undo_keeps_what_was_installed_since_and_what_that_needs(index, folder, 
     assert installed(folder / ".venv").keys() == {"tables", "numpy"}
 
 
+def test_undo_says_first_what_will_miss_torch(index, folder, tmp_path):
+    gpu_setup(*INSTALL, index)
+    install_by_hand(folder / ".venv", str(wheels.build(tmp_path, "trainer", "1.0", requires=["torch"])))
+    assert gpu_setup("undo", "--dry-run", "--json").json["notes"] == [
+        "trainer needs torch, and will not work without it."
+    ]
+
+
+def test_undo_leaves_the_users_files_in_a_new_environment(index, folder):
+    gpu_setup(*INSTALL, index, "--venv=.")
+    for name in ("thesis.py", "bin/mine.sh"):
+        (folder / name).write_text("mine")
+    assert "holds files that were put there since" in gpu_setup("undo", "--yes").out
+    assert tree(folder).keys() == {"thesis.py", "bin", "bin/mine.sh"}
+
+
+def test_undo_goes_on_when_the_environment_is_gone(index, old_environment):
+    gpu_setup(*INSTALL, index)
+    shutil.rmtree(old_environment)
+    assert "is gone" in gpu_setup("undo", "--yes").out
+
+
+def test_a_runner_that_cannot_start_is_no_success(index, monkeypatch):
+    gpu_setup(*INSTALL, index)
+    monkeypatch.setattr("wizard.runs.own_module", lambda *_: [sys.executable, "-c", ""])
+    assert (cli.run(["undo", "--yes"]), state()) == (1, "done")
+
+
 def test_undo_refuses_to_break_a_torch_that_was_changed_since(index, old_environment):
     gpu_setup(*INSTALL, index)
     install_by_hand(old_environment, "torch==2.10.0")
     before = tree(old_environment)
     assert "torch was changed to 2.10.0" in gpu_setup("undo", "--yes", code=1).err
-    assert tree(old_environment) == before
+    assert (tree(old_environment), state()) == (before, "done")
 
 
 def test_quarantine_on_another_disk(index, old_environment, monkeypatch, tmp_path):
@@ -207,6 +236,16 @@ def test_a_power_cut_at_each_journal_boundary(server, old_environment, event):
     assert (finish(run, "apply", settings), installed(old_environment)["torch"]) == ("done", "2.14.1+cu126")
     die_at(event, run, "undo", settings)
     assert (finish(run, "undo", settings), tree(old_environment)) == ("undone", before)
+
+
+def test_clean_spares_the_quarantine_of_a_half_done_run(server, old_environment):
+    before = tree(old_environment)
+    run, settings = planned_run(server)
+    die_at(6, run, "apply", settings)
+    assert "torch" not in installed(old_environment)
+    gpu_setup("clean", "--yes")
+    gpu_setup("undo", "--yes")
+    assert tree(old_environment) == before
 
 
 def test_clean_frees_the_space_and_undo_then_says_so(index, old_environment):

@@ -122,3 +122,16 @@ def test_which_wheels_suit_a_python(tag, python, fits):
 def test_pip_conf_with_bare_carriage_returns(pip_conf, folder):
     pip_conf.write_bytes(b"[global]\rindex-url=http://mirror/\r")
     assert settings_in(folder).default_index == "http://mirror/"
+
+
+@pytest.mark.parametrize("setting", ['override-dependencies = ["torch==2.7.1"]', 'required-version = "==0.1.0"'])
+def test_a_projects_uv_settings_are_not_taken_for_a_dead_index(index, folder, setting):
+    (folder / "pyproject.toml").write_text(f'[project]\nname = "p"\n[tool.uv]\n{setting}\n')
+    gpu_setup(*INSTALL, index)
+    assert installed(folder / ".venv")["torch"] == ("2.7.1+cpu" if "override" in setting else "2.14.1+cpu")
+
+
+def test_exceptions_to_a_proxy(index, monkeypatch):
+    monkeypatch.setenv("HTTP_PROXY", closed_port_url())
+    monkeypatch.setenv("NO_PROXY", "localhost,fd00::/8,[::1],127.0.0.0/8")
+    assert gpu_setup("plan", "--variant=cpu", index, "--json").json["choice"]["source"] == "index"

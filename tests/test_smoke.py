@@ -6,7 +6,7 @@ import pytest
 from lab.commands import gpu_setup, make_environment
 
 from wizard.probe import probe
-from wizard.smoke import run_smoke_tests
+from wizard.smoke import Report, Result, run_smoke_tests
 from wizard.wishes import Wishes
 
 
@@ -103,3 +103,8 @@ def test_no_torch_says_how_to_get_it(folder, made, said):
     error = gpu_setup("verify", "--json", code=1).json["error"]
     assert said in error["message"]
     assert "gpu-setup install" in error["remedy"]
+
+
+def test_a_full_card_is_not_blamed_on_the_build():
+    report = Report("cpu", (Result("gpu", "failed", "RuntimeError: CUDA error: out of memory", "cuda:0"),))
+    assert report.error().message == "cuda:0 is full or busy, so it was not tested."

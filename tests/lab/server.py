@@ -15,7 +15,10 @@ def closed_port_url():
 
 
 class Server(ThreadingHTTPServer):
-    """`fault` is "corrupt", "cut", "stall" or a status, and hits the wizard's downloads of torch."""
+    """`fault` is "corrupt", "cut", "stall" or a status, and hits the wizard's downloads of torch.
+
+    Any request whose path contains `hold` waits for `release`.
+    """
 
     request_queue_size = 64
 
@@ -24,7 +27,7 @@ class Server(ThreadingHTTPServer):
         if tls:
             self.socket = tls.wrap_socket(self.socket, server_side=True)
         self.root, self.url = root, f"http{'s' if tls else ''}://127.0.0.1:{self.server_port}"
-        self.login = self.fault = None
+        self.login = self.fault = self.hold = None
         self.requests = []
         self.stalled, self.release = threading.Event(), threading.Event()
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
@@ -48,6 +51,9 @@ class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         server, wanted = self.server, self.headers.get("Range", "")
         server.requests.append((self.path, wanted))
+        if server.hold and server.hold in self.path:
+            server.stalled.set()
+            server.release.wait(60)
         expected = server.login and "Basic " + base64.b64encode(server.login.encode()).decode()
         if expected and self.headers.get("Authorization") != expected:
             return self.send_error(401)

@@ -2,7 +2,8 @@
 
 from wizard.actions.environment import CreateEnvironment
 from wizard.actions.packages import Download, InstallPackages, RemovePackages
-from wizard.actions.project import EditProject, Lock, Sync
+from wizard.actions.project import EditProject, Lock
+from wizard.actions.sync import Sync
 
 __all__ = [
     "AnyAction",

@@ -29,6 +29,9 @@ class Workspace(Protocol):
 
     def progress(self, done: int, total: int) -> None: ...
 
+    def adopt(self, pid: int) -> None:
+        """A tool that the next runner must end first, should this one be killed."""
+
     def check_stop(self) -> None:
         """Raises StoppedError when the user has asked to stop."""
 
@@ -45,6 +48,10 @@ class Action(Struct, frozen=True, kw_only=True, tag_field="kind"):
 
     def apply(self, work: Workspace) -> None:
         raise NotImplementedError
+
+    def undo_warnings(self) -> list[str]:
+        """What to know before approving an undo. Raises when the undo would do harm."""
+        return []
 
     def revert(self, work: Workspace) -> None:
         """Must cope with an `apply`, or an earlier `revert`, that was killed at any point."""
@@ -63,6 +70,7 @@ def run_tool(
     lines: list[str] = []
     work.log("$ " + " ".join([Path(command[0]).name, *command[1:]]))
     with Child(command, cwd=folder, env=variables) as child:
+        work.adopt(child.pid)
         while True:
             work.check_stop()
             try:

@@ -4,12 +4,14 @@ import contextlib
 import os
 from pathlib import Path
 
-from wizard.actions import quarantine
 from wizard.actions.base import Action, Workspace, run_tool
 from wizard.sources.uv import plain_environment, uv_command
 from wizard.support.errors import WizardError
 from wizard.support.files import nearest_existing, peek, write_atomically
 from wizard.support.text import short_path
+
+# All that uv can have made, for when it was cut short.
+_OWN_ENTRIES = ("bin", "Scripts", "lib", "lib64", "Lib", "pyvenv.cfg", ".gitignore", "CACHEDIR.TAG")
 
 
 class CreateEnvironment(Action, frozen=True, kw_only=True, tag="create-environment"):
@@ -28,6 +30,8 @@ class CreateEnvironment(Action, frozen=True, kw_only=True, tag="create-environme
         command = uv_command("venv", "--no-config", "--no-project", "--offline", "--python", self.base, self.prefix)
         failure = WizardError("The environment could not be made.", "Name another Python with --python.")
         run_tool(work, command, work.folder, plain_environment(), failure)
+        made = (str(path.relative_to(prefix)) for path in prefix.rglob("*"))
+        write_atomically(work.folder / "made", "\n".join(made).encode())
 
     def revert(self, work: Workspace) -> None:
         prefix = Path(self.prefix)
@@ -36,12 +40,15 @@ class CreateEnvironment(Action, frozen=True, kw_only=True, tag="create-environme
         if any(prefix.glob("[Ll]ib/**/site-packages/*.dist-info")):
             work.note(f"{short_path(prefix)} stays: it holds packages that were installed since.")
             return
-        # Not deleted: the user may have put files of their own there.
+        made = peek(work.folder / "made").split("\n") if (work.folder / "made").exists() else None
         for path in sorted(prefix.rglob("*"), reverse=True):
-            if path.is_symlink() or not path.is_dir():
-                quarantine.move(path, work.folder / "files" / path.relative_to(prefix))
-            else:
-                path.rmdir()
+            name = path.relative_to(prefix)
+            by_uv = name.parts[0] in _OWN_ENTRIES if made is None else str(name) in made
+            if by_uv or "__pycache__" in name.parts or str(name) == ".lock":
+                with contextlib.suppress(OSError):  # a folder that holds the user's files stays
+                    path.rmdir() if path.is_dir() and not path.is_symlink() else path.unlink()
+        if prefix.exists() and any(prefix.iterdir()):
+            work.note(f"{short_path(prefix)} stays: it holds files that were put there since.")
         for folder in (prefix, *prefix.parents):
             if not Path(existed).is_relative_to(folder):
                 with contextlib.suppress(OSError):

@@ -13,13 +13,14 @@ from wizard.actions import quarantine
 from wizard.actions.base import Action, Workspace, run_tool
 from wizard.actions.site import Site
 from wizard.environments.installed import read_packages
-from wizard.machine.stack import FAMILY, in_stack, needed_by
+from wizard.machine.stack import FAMILY, in_stack, needed_by, needs
 from wizard.sources import Wheel
 from wizard.sources.download import Downloader, missing_bytes, wheel_path
 from wizard.sources.uv import plain_environment, uv_command
 from wizard.support.errors import FREE_SPACE, WizardError
 from wizard.support.files import free_bytes, tree_bytes, write_atomically
 from wizard.support.text import counted, listed, size
+from wizard.support.versions import public
 
 # Beside the environment, uv can link files where it would otherwise copy them.
 _SCRATCH = ".gpu-setup-scratch"
@@ -89,16 +90,10 @@ class RemovePackages(Action, frozen=True, kw_only=True, tag="remove-packages"):
             site.set_aside(files, work.folder / "packages" / distribution.folder.name, work)
 
     def revert(self, work: Workspace) -> None:
-        if any(work.folder.glob("packages/*")):
-            _existing_site(self.python).restore_packages(work.folder / "packages", work)
-
-
-def _existing_site(python: str) -> Site:
-    if not Path(python).exists():
-        raise WizardError(
-            f"The environment of {python} is gone.", "Put it back, or drop the run with `gpu-setup clean`."
-        )
-    return Site(python)
+        if Path(self.python).exists():
+            Site(self.python).restore_packages(work.folder / "packages", work)
+        else:
+            work.note(f"The environment of {self.python} is gone, so its old packages stay in {work.folder}.")
 
 
 class _Manifest(Struct):
@@ -158,6 +153,24 @@ class InstallPackages(Action, frozen=True, kw_only=True, tag="install-packages")
         finally:
             shutil.rmtree(scratch, ignore_errors=True)
 
+    def undo_warnings(self) -> list[str]:
+        if not Path(self.python).exists():
+            return []
+        python, ours = Site(self.python).python, {wheel.name: wheel.version for wheel in self.wheels}
+        others = {each.name: each for each in read_packages(python) if ours.get(each.name) != each.version}
+        if "torch" in ours and "torch" in others and public(others["torch"].version) != public(ours["torch"]):
+            raise WizardError(
+                f"torch was changed to {others['torch'].version} after this run, and undoing the run would break it.",
+                f"Uninstall it, or put {ours['torch']} back, then run `gpu-setup undo` again.",
+            )
+        going = {name for name in ours if in_stack(name) and name not in self.replaced}
+        return [
+            f"{package.name} needs {name}, and will not work without it."
+            for package in others.values()
+            for name, _ in needs(package, python)
+            if name in going
+        ]
+
     def revert(self, work: Workspace) -> None:
         if not Path(self.python).exists():
             return
@@ -171,14 +184,12 @@ class InstallPackages(Action, frozen=True, kw_only=True, tag="install-packages")
     def _take_out(self, site: Site, manifest: _Manifest, work: Workspace) -> None:
         ours, now = {wheel.name: wheel.version for wheel in self.wheels}, site.versions()
         changed = {name for name, version in ours.items() if now.get(name, version) != version}
-        if "torch" in changed:
-            raise WizardError(
-                f"torch was changed to {now['torch']} after this run, and undoing the run would break it.",
-                f"Uninstall it, or put {ours['torch']} back, then run `gpu-setup undo` again.",
-            )
         later = (now.keys() - ours.keys() - set(manifest.before)) | changed
-        needed = needed_by(later, [each for each in read_packages(site.python) if not in_stack(each.name)], site.python)
+        packages = read_packages(site.python)
+        needed = needed_by(later, [each for each in packages if not in_stack(each.name)], site.python)
         kept = {name for name in ours.keys() & needed if not in_stack(name) and name not in self.replaced} | changed
+        if "torch" in changed:  # to another build of its release, which may share these libraries
+            kept |= ours.keys() & needed_by(["torch"], packages, site.python)
         if kept:
             work.note(f"Kept {listed(sorted(kept))}: changed since, or needed by what was installed since.")
         leaving = [each for each in site.installed() if each.name in ours.keys() - kept]

@@ -1,6 +1,7 @@
-"""A project's files as they were before an action, and as the action left them."""
+"""Changing a file so that it can be put back, without overwriting what the user has done to it since."""
 
 import hashlib
+import shutil
 from pathlib import Path
 
 from wizard.actions.base import Workspace
@@ -9,31 +10,52 @@ from wizard.support.files import write_atomically
 _ABSENT = b"absent"
 
 
-def _fingerprint(path: Path) -> bytes:
-    return hashlib.sha256(path.read_bytes()).hexdigest().encode() if path.exists() else _ABSENT
+def _fingerprint(data: bytes | None) -> bytes:
+    return _ABSENT if data is None else hashlib.sha256(data).hexdigest().encode()
 
 
-def save(path: Path, work: Workspace) -> None:
-    if path.exists():
-        write_atomically(work.folder / path.name, path.read_bytes())
-    write_atomically(work.folder / f"{path.name}.before", _fingerprint(path))
+def _content(path: Path) -> bytes | None:
+    return path.read_bytes() if path.exists() else None
 
 
-def seal(path: Path, work: Workspace) -> None:
-    """From here on, a change to the file is the user's."""
-    write_atomically(work.folder / f"{path.name}.after", _fingerprint(path))
+class SavedFile:
+    """Keeps `NAME`, a copy, and `NAME.before` and `NAME.after`, fingerprints, in the action's quarantine."""
 
+    def __init__(self, path: Path, work: Workspace) -> None:
+        self._path, self._work = path, work
+        self._copy, self._before, self._after = (work.folder / f"{path.name}{end}" for end in ("", ".before", ".after"))
 
-def put_back(path: Path, work: Workspace) -> None:
-    copy, before, after = (work.folder / (path.name + suffix) for suffix in ("", ".before", ".after"))
-    if not before.exists() or before.read_bytes() == (now := _fingerprint(path)):
-        return
-    if after.exists() and after.read_bytes() == before.read_bytes():
-        return
-    if after.exists() and after.read_bytes() != now:
-        earlier = f" The earlier one is {copy}." if copy.exists() else ""
-        work.note(f"{path} was changed since, so it stays as it is.{earlier}")
-    elif copy.exists():
-        write_atomically(path, copy.read_bytes())
-    else:
-        path.unlink()
+    def save(self) -> None:
+        if (data := _content(self._path)) is not None:
+            write_atomically(self._copy, data)
+        write_atomically(self._before, _fingerprint(data))
+
+    def write(self, data: bytes) -> None:
+        self.save()
+        write_atomically(self._after, _fingerprint(data))
+        write_atomically(self._path, data)
+
+    def seal(self) -> None:
+        """After a tool has written the file. From here on, a change to it is the user's."""
+        write_atomically(self._after, _fingerprint(_content(self._path)))
+
+    def put_back(self) -> None:
+        before, after, now = _content(self._before), _content(self._after), _fingerprint(_content(self._path))
+        if before in (None, now, after):
+            return
+        if after not in (None, now):
+            earlier = f" The earlier one is {self._keep(self._copy, 'earlier')}." if self._copy.exists() else ""
+            self._work.note(f"{self._path} was changed since, so it stays as it is.{earlier}")
+            return
+        if after is None and self._path.exists():
+            # The tool was cut short, so there is no telling whose change this is.
+            self._work.log(f"{self._path} as it was found is kept as {self._keep(self._path, 'found')}")
+        if self._copy.exists():
+            write_atomically(self._path, self._copy.read_bytes())
+        else:
+            self._path.unlink()
+
+    def _keep(self, file: Path, label: str) -> Path:
+        """Outside the action's own folder, which a second try empties."""
+        folder = self._work.folder
+        return Path(shutil.copyfile(file, folder.parent / f"{label}-{folder.name}-{self._path.name}"))

@@ -53,6 +53,9 @@ def decide(machine: Machine, wishes: Wishes, catalog: Catalog, stock: Stock | No
     fitting = [each for each in everything if not each.obstacles and _runs_here(each, machine, wishes)]
     working = [each for each in fitting if each.at_hand or stock is None]
     recommended = _recommend([each for each in working if machine.cuda_cards == () or each in wanted], wanted)
+    # No card is seen on a login node, or in a container started without one; a GPU build there is meant.
+    if not machine.cuda_cards:
+        recommended = next((each for each in working if each.installed and each not in wanted), recommended)
     if not recommended and not (stock and stock.complete):
         recommended = _recommend([each for each in wanted if not each.obstacles], wanted)
 

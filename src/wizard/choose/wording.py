@@ -33,6 +33,9 @@ def nearest_miss(candidates: Sequence[Candidate]) -> Candidate | None:
 def reasons(
     chosen: Candidate, wanted: Sequence[Candidate], machine: Machine, branch: int, stock: Stock | None
 ) -> Iterator[str]:
+    if chosen.installed and chosen not in wanted:
+        yield "It is installed, and made for a GPU. None is seen here, so it is left alone and will use the CPU."
+        return
     on_gpu = bool(chosen.build.cuda and machine.cuda_cards)
     newer = [each for each in wanted if numbers(each.version) > numbers(chosen.version)]
     limited = any(obstacle.kind in _PREFERENCES for each in newer for obstacle in each.obstacles)

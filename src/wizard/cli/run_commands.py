@@ -10,7 +10,7 @@ from wizard.runs import history as runs
 from wizard.runs.journal import Goal
 from wizard.sources.settings import Settings, load_settings
 from wizard.support.text import short_path, size
-from wizard.views import FAINT, STRONG, grid, line, paragraphs
+from wizard.views import FAINT, STRONG, grid, line, notes_view, paragraphs
 from wizard.views.plans import actions_view
 from wizard.views.runs import history_view, stage_rows
 
@@ -67,13 +67,15 @@ def resume(session: Session) -> None:
 def undo(session: Session) -> None:
     runs.check_none_running()
     chosen = runs.runs_to_undo()
-    session.answer.update(run=None, actions=[])
+    session.answer.update(run=None, actions=[], notes=[])
     for record in (run.record() for run in chosen):
         in_effect = (record.plan.actions[index] for index in reversed(record.in_effect))
         actions = [action for action in in_effect if not isinstance(action, Download)]
         session.answer["actions"] += map(action_answer, actions)
         heading = line(f"To undo: {record.plan.title}, {short_path(record.plan.target)}", STRONG)
-        session.terminal.show(paragraphs(heading, actions_view(actions)))
+        warnings = [warning for action in actions for warning in action.undo_warnings()]
+        session.answer["notes"] += warnings
+        session.terminal.show(paragraphs(heading, actions_view(actions), notes_view(warnings)))
     if not chosen:
         _say(session, "There is nothing to undo.")
     elif not session.given["dry_run"]:
@@ -90,6 +92,8 @@ def clean(session: Session) -> None:
     _say(session, f"Downloads: {size(downloads)}")
     if with_quarantine:
         _say(session, f"Quarantine: {size(quarantine)}. Without it, past runs cannot be undone.")
+    if with_quarantine and runs.unfinished_run():
+        _say(session, "The unfinished run keeps its quarantine, until `gpu-setup resume` or `gpu-setup undo`.")
     if not session.given["dry_run"]:
         session.terminal.approve("Delete?", by_default=not with_quarantine)
         runs.clean(with_quarantine)

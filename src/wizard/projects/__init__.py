@@ -101,6 +101,8 @@ def _manager(folder: Path, document: Table) -> Manager | None:
 def _limits(document: Table) -> Iterator[Limit]:
     main, *others = requirement_lists(document)
     required = [*_standard_limits(main), *_poetry_limits(table_at(document, "tool", "poetry", "dependencies"))]
+    for key in ("override-dependencies", "constraint-dependencies"):
+        required += _standard_limits(table_at(document, "tool", "uv").get(key, []))
     optional = [limit for lines in others for limit in _standard_limits(lines)]
     optional += [limit for table in poetry_group_tables(document) for limit in _poetry_limits(table)]
     yield from required

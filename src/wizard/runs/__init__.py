@@ -78,6 +78,7 @@ class Run:
         self.log = folder / "log.txt"
         self.progress = folder / "progress.json"
         self.stop_request = folder / "stop"
+        self.tool = folder / "tool"
         self.ballast = folder / "ballast"
         self.quarantine = folder / "quarantine"
 
@@ -117,6 +118,11 @@ class Run:
             runner = backend().start_detached(command, PACKAGE_PARENT, variables, log)
         while runner.poll() is None and self.record().starts == starts:
             time.sleep(_POLL_SECONDS / 4)
+        if self.record().starts == starts:
+            raise WizardError(
+                f"The runner could not start, and nothing was changed. Its log is {short_path(self.log)}.",
+                "Check that the disk is not full (`gpu-setup clean --downloads` frees some), then try again.",
+            )
 
     def stop(self) -> None:
         """The runner stops, and puts back what it has changed."""

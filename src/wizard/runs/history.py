@@ -15,7 +15,7 @@ def all_runs() -> list[Run]:
 
 
 def unfinished_run() -> Run | None:
-    return next((run for run in all_runs() if not (record := run.record()).ending and not record.cleaned), None)
+    return next((run for run in all_runs() if not run.record().ending), None)
 
 
 def check_none_running() -> None:
@@ -37,7 +37,7 @@ def check_none_unfinished() -> None:
 def runs_to_undo() -> list[Run]:
     """The last run that is still in effect, and the earlier ones of its group."""
     records = ((run, run.record()) for run in all_runs())
-    live = [(run, record) for run, record in records if record.in_effect or not (record.ending or record.cleaned)]
+    live = [(run, record) for run, record in records if record.in_effect or not record.ending]
     if not live:
         return []
     last = live[0][1]
@@ -49,16 +49,24 @@ def runs_to_undo() -> list[Run]:
     return [run for run, record in live if record.plan.group == last.plan.group and not record.cleaned]
 
 
+def _settled_runs() -> list[Run]:
+    """A run that is half done needs its quarantine: the machine is not whole without it."""
+    records = ((run, run.record()) for run in all_runs())
+    return [
+        run for run, record in records if record.ending and (not record.in_effect or set(record.stages) == {"applied"})
+    ]
+
+
 def cleanable_bytes() -> tuple[int, int]:
     """Of quarantine, and of downloads."""
-    return sum(tree_bytes(run.quarantine) for run in all_runs()), tree_bytes(downloads_folder())
+    return sum(tree_bytes(run.quarantine) for run in _settled_runs()), tree_bytes(downloads_folder())
 
 
 def clean(quarantine: bool) -> None:
     check_none_running()
     # Downloads go first: the disk may be too full for the journal.
     shutil.rmtree(downloads_folder(), ignore_errors=True)
-    for run in all_runs() if quarantine else ():
+    for run in _settled_runs() if quarantine else ():
         run.ballast.unlink(missing_ok=True)
         if not run.record().cleaned:
             journal.append(run.journal, journal.Cleaned())

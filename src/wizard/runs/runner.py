@@ -11,12 +11,15 @@ from collections import deque
 from pathlib import Path
 
 import msgspec
+import psutil
 from filelock import FileLock, Timeout
 
 from wizard.runs import SETTINGS_VARIABLE, Progress, Run, journal
 from wizard.runs.journal import Ended, Ending, Event, Failed, Goal, Noted, Reached, Started
 from wizard.sources.settings import Settings
+from wizard.support.children import kill_tree
 from wizard.support.errors import StoppedError, WizardError, from_os_error
+from wizard.support.files import peek
 from wizard.support.folders import state_folder
 from wizard.support.text import printable
 
@@ -43,6 +46,7 @@ class Runner:
         ending: Ending
         try:
             with self._turn():
+                self._end_orphan()
                 ending = self._apply_or_roll_back() if goal == "apply" else self._roll_back("undone")
         except StoppedError as error:
             self._fail(error)
@@ -58,6 +62,12 @@ class Runner:
                 return lock.acquire(timeout=2)
             self.log("Waiting for another run to end")
             self.check_stop()
+
+    def _end_orphan(self) -> None:
+        pid, _, started = peek(self._run.tool).partition(" ")
+        # The start time tells it from a later process with the same number.
+        if pid.isdigit() and started and _start_time(int(pid)) == started:
+            kill_tree(int(pid))
 
     def _apply_or_roll_back(self) -> Ending:
         record = self._run.record()
@@ -143,12 +153,23 @@ class Runner:
             draft.write_bytes(msgspec.json.encode(Progress(self._index, done, total, speed)))
             draft.replace(self._run.progress)
 
+    def adopt(self, pid: int) -> None:
+        with contextlib.suppress(OSError):
+            self._run.tool.write_text(f"{pid} {_start_time(pid)}")
+
     def check_stop(self) -> None:
         if self._reverting or time.monotonic() < self._next_stop_check:
             return
         self._next_stop_check = time.monotonic() + _STOP_CHECK_SECONDS
         if self._run.stop_request.exists():
             raise StoppedError
+
+
+def _start_time(pid: int) -> str:
+    try:
+        return str(psutil.Process(pid).create_time())
+    except psutil.Error:
+        return ""
 
 
 def main(folder: str, goal: str) -> None:

@@ -49,6 +49,9 @@ class Report(Struct, frozen=True):
         first = failures[0]
         if first.id == "import":
             return WizardError(f"torch does not import: {first.detail}", "Run `gpu-setup install` to put it right.")
+        if any(words in first.detail for words in ("out of memory", "busy or unavailable")):
+            remedy = "See who is using it with `gpu-setup monitor`, or name free cards in CUDA_VISIBLE_DEVICES."
+            return WizardError(f"{first.device or 'The GPU'} is full or busy, so it was not tested.", remedy)
         if self.device == "cpu" and (gpu := next((test for test in failures if test.id == "gpu"), None)):
             remedy = "Run `gpu-setup detect` to see the driver's state, and `gpu-setup plan` for the build that fits."
             return WizardError(f"No kernel ran on the GPU: {gpu.detail}", remedy)

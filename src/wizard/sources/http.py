@@ -1,10 +1,12 @@
 """HTTP with the user's proxy, certificates and logins, and its failures in plain words."""
 
 import contextlib
+import ipaddress
 import netrc
 import os
 import ssl
 from urllib.parse import urlsplit
+from urllib.request import getproxies
 
 import certifi
 import httpx
@@ -21,7 +23,8 @@ def client_for(url: str, settings: Settings, seconds: float) -> httpx.Client:
     try:
         return httpx.Client(
             auth=settings.logins.get(host_of(url)) or _netrc_login(url),
-            proxy=None if _bypasses_proxy(url) else settings.proxy,
+            proxy=_proxy_for(url, settings),
+            trust_env=False,
             verify=checked and _trust(settings.certificates, settings.client_certificate),
             timeout=seconds,
             follow_redirects=True,
@@ -34,9 +37,19 @@ def client_for(url: str, settings: Settings, seconds: float) -> httpx.Client:
         ) from None
 
 
-def _bypasses_proxy(url: str) -> bool:
-    exceptions = (os.environ.get("no_proxy") or os.environ.get("NO_PROXY") or "").split(",")
-    return any(f".{urlsplit(url).hostname}".endswith("." + name.strip(" .")) for name in exceptions if name)
+def _proxy_for(url: str, settings: Settings) -> str | None:
+    """Not left to httpx, which fails on an IPv6 range in NO_PROXY."""
+    proxies, parts = getproxies(), urlsplit(url)
+    if any(_is_exception(parts.hostname or "", entry.strip()) for entry in proxies.get("no", "").split(",")):
+        return None
+    proxy = settings.proxy or proxies.get(parts.scheme) or proxies.get("all")
+    return proxy if not proxy or "://" in proxy else f"http://{proxy}"
+
+
+def _is_exception(host: str, entry: str) -> bool:
+    with contextlib.suppress(ValueError):
+        return ipaddress.ip_address(host) in ipaddress.ip_network(entry.strip("[]"), strict=False)
+    return entry == "*" or f".{host}".endswith("." + entry.partition(":")[0].lstrip("*.").lower())
 
 
 def _trust(certificates: tuple[str, ...], client_certificate: str | None) -> ssl.SSLContext:

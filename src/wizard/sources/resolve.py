@@ -78,18 +78,19 @@ def _sources_to_try(request: Request, settings: Settings, stock: Stock, scratch:
     if wheelhouse:
         yield _Sources([*alone, *wheelhouse], plain_environment())
 
-    if stock.default_problem is None:
+    online = stock.default_problem is None
+    if online and settings.use_uv_files:
         sources = _Sources(wheelhouse, network_environment(settings) | settings.from_pip)
     else:
         # Other sources on the web go with the default index, unless the settings switch that off on purpose.
-        keep = settings.reaches if settings.no_index else lambda url: url.startswith("file:")
-        indexes = filter(None, () if settings.no_index else (*settings.indexes, settings.default_index))
+        keep = settings.reaches if online or settings.no_index else lambda url: url.startswith("file:")
         kept = {
-            "UV_INDEX": " ".join(filter(keep, indexes)),
+            "UV_INDEX": " ".join(filter(keep, settings.index_urls())),
             "UV_FIND_LINKS": ",".join(filter(keep, settings.find_links)),
         }
         variables = without_sources(network_environment(settings)) | {name: urls for name, urls in kept.items() if urls}
-        sources = _Sources([*alone, *wheelhouse], variables)
+        with_uvs_default = online and not settings.default_index
+        sources = _Sources([*(["--no-config"] if with_uvs_default else alone), *wheelhouse], variables)
     yield sources
     if request.variant:
         index = with_login(

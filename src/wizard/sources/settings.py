@@ -33,8 +33,12 @@ class Settings(Struct, frozen=True, kw_only=True):
     certificates: tuple[str, ...] = ()
     client_certificate: str | None = None
     insecure_hosts: tuple[str, ...] = ()
+    use_uv_files: bool = True
     from_pip: dict[str, str] = {}
     """The variables that tell uv of pip's sources."""
+
+    def index_urls(self) -> list[str]:
+        return [] if self.no_index else [*self.indexes, *filter(None, [self.default_index])]
 
     def reaches(self, url: str) -> bool:
         return url.startswith("file:") or not self.offline
@@ -88,6 +92,7 @@ def load_settings(wishes: Wishes, folder: Path, prefix: Path) -> Settings:
         certificates=tuple(dict.fromkeys(filter(None, map(_existing, certificates)))),
         client_certificate=_existing(os.environ.get("SSL_CLIENT_CERT") or pip.get("client-cert")),
         insecure_hosts=(*uv.insecure_hosts, *pip.get("trusted-host", "").split()),
+        use_uv_files=not uv.misleading,
         from_pip=from_pip,
     )
 

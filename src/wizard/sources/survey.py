@@ -16,7 +16,7 @@ from wizard.sources.http import explain, size_of
 from wizard.sources.listing import links_at, suitable_wheels
 from wizard.sources.settings import Settings
 from wizard.sources.urls import host_of, local_path
-from wizard.sources.uv import ask_uv, complaint, network_environment
+from wizard.sources.uv import ask_uv, complaint, network_environment, without_sources
 from wizard.support.errors import WizardError
 from wizard.support.jobs import Job
 from wizard.support.versions import local_tag, numbers, public
@@ -34,8 +34,7 @@ def survey(settings: Settings, python: Interpreter, variants: Sequence[str], cat
         offers = surveyor.offers_at([settings.wheelhouse], "wheelhouse")
         return Stock(offers=tuple(offers), complete=True, default_problem=_outcome(default)[1])
 
-    indexes = filter(None, () if settings.no_index else (*settings.indexes, settings.default_index))
-    places = [*([link] for link in settings.find_links), *map(_family_pages, indexes)]
+    places = [*([link] for link in settings.find_links), *map(_family_pages, settings.index_urls())]
     configured = [Job(partial(surveyor.offers_at, pages, "configured"), PAGE_SECONDS) for pages in places]
     offers, index_problem = surveyor.torch_index(variants)
     complete = bool(offers)
@@ -71,7 +70,7 @@ class _Surveyor:
             # A name look-up has no time limit of its own.
             folders = Job(lambda: links_at([f"{root}/"], self._settings, SILENCE_SECONDS), SILENCE_SECONDS + 1).result()
             jobs = [
-                Job(partial(self.offers_at, _family_pages(f"{root}/{variant}"), "index", variant), PAGE_SECONDS)
+                Job(partial(self._variant_offers, variant), PAGE_SECONDS)
                 for variant in (*variants, *self._newer_variants(folders, variants))
             ]
             offers = [offer for job in jobs for offer in job.result()]
@@ -84,6 +83,13 @@ class _Surveyor:
         except UNREACHABLE as error:
             return [], explain(error, url)
         return offers, None
+
+    def _variant_offers(self, variant: str) -> list[Offer]:
+        """Tried twice: without one variant's pages, an older build could be taken for the newest."""
+        pages = _family_pages(f"{self._settings.torch_index}/{variant}")
+        with contextlib.suppress(httpx.HTTPError):
+            return self.offers_at(pages, "index", variant)
+        return self.offers_at(pages, "index", variant)
 
     def _newer_variants(self, folders: Iterable[str], variants: Sequence[str]) -> set[str]:
         if not any(variant.startswith("cu") for variant in variants):
@@ -124,10 +130,20 @@ class _Surveyor:
         settings = self._settings
         if settings.offline or settings.no_index:
             return [], "it is switched off"
-        variables = network_environment(settings) | settings.from_pip
+        variables = without_sources(network_environment(settings))
+        variables |= {"UV_DEFAULT_INDEX": settings.default_index} if settings.default_index else {}
         variables |= {"UV_HTTP_RETRIES": "0", "UV_HTTP_TIMEOUT": str(SILENCE_SECONDS)}
         # No version is that high, so uv reads one page, fetches no wheel, and names the newest release.
-        arguments = ["pip", "compile", "--no-deps", "--no-cache", "--python-version", self._python.version, "-"]
+        arguments = [
+            "pip",
+            "compile",
+            "--no-deps",
+            "--no-cache",
+            "--no-config",
+            "--python-version",
+            self._python.version,
+            "-",
+        ]
         answer = ask_uv(arguments, ["torch>9999"], settings.folder, variables, SILENCE_SECONDS * 2)
         if answer.returncode != 1:
             return [], complaint(answer.stderr)

@@ -17,7 +17,9 @@ from wizard.support.errors import WizardError
 from wizard.support.files import write_atomically
 from wizard.support.folders import cache_folder
 
-_SOURCE_VARIABLES = re.compile(r"UV_(INDEX|DEFAULT_INDEX|INDEX_URL|EXTRA_INDEX_URL|FIND_LINKS|CONFIG_FILE|CONSTRAINT)")
+_SOURCE_VARIABLES = re.compile(
+    r"UV_(INDEX|DEFAULT_INDEX|INDEX_URL|EXTRA_INDEX_URL|FIND_LINKS|CONFIG_FILE|CONSTRAINT|OVERRIDE)"
+)
 # These would send uv to another environment or folder, or to another build than the one chosen.
 _MISLEADING = re.compile(
     r"UV_(PYTHON|SYSTEM_PYTHON|(NO_)?MANAGED_PYTHON|TORCH_BACKEND|PROJECT|WORKING_DIR|REQUIRE_HASHES|FROZEN|LOCKED)"

@@ -31,6 +31,8 @@ class _Table(Struct, rename="kebab"):
     offline: bool = False
     allow_insecure_host: list[str] = []
     https_proxy: str | None = None
+    required_version: str = ""
+    override_dependencies: list[Any] = []
     pip: "_Table | None" = None
 
 
@@ -42,6 +44,8 @@ class UvConfig(Struct):
     proxy: str | None = None
     no_index: bool = False
     offline: bool = False
+    misleading: bool = False
+    """The files would stop the wizard's copy of uv, or have it swap the chosen torch for another."""
 
 
 def is_true(value: str | None) -> bool:
@@ -74,6 +78,9 @@ def _add(config: UvConfig, table: _Table, base: Path) -> None:
     config.proxy = config.proxy or table.https_proxy
     config.no_index |= table.no_index
     config.offline |= table.offline
+    config.misleading |= bool(table.required_version) or any(
+        "torch" in str(each).lower() for each in table.override_dependencies
+    )
 
 
 def _from_variables() -> _Table:

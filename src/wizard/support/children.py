@@ -16,6 +16,16 @@ def own_module(name: str, *arguments: str) -> list[str]:
     return [sys.executable, "-m", name, *arguments]
 
 
+def kill_tree(pid: int) -> None:
+    import psutil
+
+    with contextlib.suppress(psutil.Error):
+        root = psutil.Process(pid)
+        for process in (*root.children(recursive=True), root):
+            with contextlib.suppress(psutil.Error):
+                process.kill()
+
+
 class Child:
     """A running command, with stderr merged into stdout. Leaving its `with` block kills it."""
 
@@ -30,6 +40,7 @@ class Child:
             encoding="utf-8",
             errors="replace",
         )
+        self.pid = self._process.pid
         self._lines: queue.SimpleQueue[str | None] = queue.SimpleQueue()
         threading.Thread(target=self._pump, daemon=True).start()
 
@@ -53,12 +64,7 @@ class Child:
     def kill(self) -> None:
         if self._process.poll() is not None:
             return
-        import psutil
-
-        with contextlib.suppress(psutil.Error):
-            for descendant in psutil.Process(self._process.pid).children(recursive=True):
-                descendant.kill()
-        self._process.kill()
+        kill_tree(self.pid)
         # A process stuck inside a driver ignores even this signal.
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(1)

@@ -1,0 +1,103 @@
+"""Bringing an environment in line with its project's lock."""
+
+import re
+import shutil
+from pathlib import Path
+from typing import ClassVar
+
+import msgspec
+
+from wizard.actions import quarantine
+from wizard.actions.base import Undo, Workspace
+from wizard.actions.manager import ManagerAction
+from wizard.actions.site import Site
+from wizard.backends import backend
+from wizard.machine.stack import variant_in
+from wizard.projects import locked_versions
+from wizard.support.errors import WizardError
+from wizard.support.files import peek, write_atomically
+from wizard.support.text import short_path
+from wizard.support.versions import local_tag, public
+
+
+class Sync(ManagerAction, frozen=True, kw_only=True, tag="sync"):
+    undo: ClassVar[Undo] = "best-effort"
+    prefix: str
+
+    @property
+    def python(self) -> str:
+        return str(backend().python_in(Path(self.prefix)))
+
+    def summary(self) -> str:
+        return f"Install the locked packages into {short_path(self.prefix)}"
+
+    def apply(self, work: Workspace) -> None:
+        if self.manager == "poetry" and self.prefix not in (used := self.call(work, "env", "info", "--path")):
+            raise WizardError(
+                f"Poetry uses another environment: {used[-1]}.", "Leave out --venv and --python to set up that one."
+            )
+        if self.manager == "uv" and self._uv_would_replace(work):
+            work.note(
+                f"{short_path(self.prefix)} was not synced: uv would delete it and make a new one, as after an update "
+                "of its Python. `uv sync` does that, when you are ready."
+            )
+            return
+        site = Site(self.python)
+        self._back_up(site, work)
+        write_atomically(work.folder / "before.json", msgspec.json.encode(self._folders(site)))
+        if self.manager == "uv":
+            # Without --inexact, uv would remove what the user installed by hand.
+            self.call(work, "sync", "--frozen", "--inexact")
+        else:
+            self.call(work, "install", "--no-root")
+        after = self._folders(site)
+        write_atomically(work.folder / "after.json", msgspec.json.encode(after))
+        for unchanged in after:
+            shutil.rmtree(work.folder / "packages" / unchanged, ignore_errors=True)
+        self._check_build(site)
+
+    def _uv_would_replace(self, work: Workspace) -> bool:
+        said = self.call(work, "sync", "--frozen", "--inexact", "--dry-run", "--output-format=json")
+        return not re.search(r'"action": "(check|update)"', "\n".join(said))
+
+    @staticmethod
+    def _folders(site: Site) -> list[str]:
+        return [each.folder.name for each in site.installed()]
+
+    def _back_up(self, site: Site, work: Workspace) -> None:
+        locked = locked_versions(self.lock)
+        for each in site.installed():
+            if each.name in locked:
+                work.check_stop()
+                right = each.version in locked[each.name] and (len(locked[each.name]) == 1 or local_tag(each.version))
+                files = quarantine.files_below(site.root, each.files())
+                quarantine.keep_copies(site.root, files, work.folder / "packages" / each.folder.name, bool(right))
+
+    def _check_build(self, site: Site) -> None:
+        """A manager's success often hides the wrong build."""
+        if not (version := site.versions().get("torch")):
+            return  # an optional dependency
+        variant = variant_in(peek(Path(site.python.site_packages[-1]) / "torch/version.py"))
+        if (public(version), variant) != (self.pin.versions["torch"], self.pin.variant):
+            raise WizardError(
+                f"{self.manager} installed torch {version} ({variant}), not the {self.pin.variant} build.",
+                "Look for another source or override of torch in the project.",
+            )
+
+    def revert(self, work: Workspace) -> None:
+        before_file, after_file = work.folder / "before.json", work.folder / "after.json"
+        if not before_file.exists() or not Path(self.python).exists():
+            return
+        site = Site(self.python)
+        before = set(msgspec.json.decode(before_file.read_bytes()))
+        added = [each for each in site.installed() if each.folder.name not in before]
+        if after_file.exists():
+            after = set(msgspec.json.decode(after_file.read_bytes()))
+            added = [each for each in added if each.folder.name in after]
+        else:
+            # The sync was cut short, and the user may have installed more since.
+            locked = locked_versions(self.lock)
+            added = [each for each in added if each.version in locked.get(each.name, ())]
+        for files in site.own_files(added).values():
+            site.delete(files)
+        site.restore_packages(work.folder / "packages", work)
