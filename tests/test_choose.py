@@ -2,6 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from lab.machines import CARDS, interpreter, machine, package
+from msgspec.structs import replace
 
 from wizard.catalog import load_catalog
 from wizard.choose import decide, with_best_python
@@ -231,3 +232,9 @@ def test_where_no_card_is_seen_an_installed_gpu_build_stays():
     login_node = machine(packages=(package("torch", "2.7.1+cu118", variant="cu118"),))
     assert decision(login_node).recommended.key == ("2.7.1", "cu118")
     assert decision(login_node, variant="cpu").recommended.key == ("2.15.0", "cpu")
+
+
+def test_a_container_without_its_hosts_driver_is_told_how_to_start():
+    subject = machine("T4", driver=None, context=Context(container=True))
+    subject = replace(subject, gpus=(replace(subject.gpus[0], kernel_driver="nvidia"),))
+    assert "--gpus all" in decision(subject).notes[0]

@@ -77,6 +77,7 @@ def test_a_project_can_be_edited_for_a_snapshot(folder):
         (["plan", "--variant=cuda12"], "is not a PyTorch variant"),
         (["plan", "--with=--index-url=x"], "is not a package name"),
         (["plan", "--torch-index=htp://x"], "is not an address"),
+        (["plan", "--torch-index=mirror:8080"], "start it with https://"),
         (["plan", "--wheelhouse=notes.txt"], "is not a folder"),
         (["plan", "--machine=notes.txt"], "is not a machine snapshot"),
         (["install", "--yes", DESKTOP], "Nothing can be installed on a snapshot"),

@@ -136,6 +136,7 @@ def test_the_target_is_the_named_then_the_projects_then_the_active_then_a_new_on
         return Path(found.prefix), found.origin, found.exists
 
     assert target() == (folder / ".venv", "new", False)
+    assert target(python=f"3.{sys.version_info.minor}") == (folder / ".venv", "new", False)
     monkeypatch.setenv("VIRTUAL_ENV", sys.prefix)
     assert target()[1] == "new", "the wizard's own environment is not the user's"
     monkeypatch.setenv("VIRTUAL_ENV", str(make_environment(home / "active")))

@@ -161,3 +161,21 @@ def test_a_torch_from_conda_is_not_overwritten(rtx_3090, index, old_environment)
     before = tree(old_environment)
     assert "came from conda" in gpu_setup(*INSTALL, index, code=1).err
     assert tree(old_environment) == before
+
+
+def test_reinstall_mends_damage_that_cannot_be_seen(index, folder):
+    gpu_setup(*INSTALL, index, "--variant=cpu")
+    next(folder.glob("**/torch/__init__.py")).write_text("from sympy import __version__")
+    (lost := next(folder.glob("**/sympy/__init__.py"))).unlink()
+    assert "install --reinstall" in gpu_setup("verify", code=1).err
+    gpu_setup(*INSTALL, index, "--variant=cpu", "--reinstall")
+    assert lost.exists()
+
+
+def test_an_environment_whose_python_is_gone_is_reported_and_not_touched(index, old_environment):
+    (old_environment / "bin/python").unlink()
+    (old_environment / "bin/python").symlink_to("/usr/bin/python3.0")
+    before = tree(old_environment)
+    assert gpu_setup("detect", "--json").json["target"]["read_only"] == "broken"
+    assert "Rename or delete that folder" in gpu_setup(*INSTALL, index, "--variant=cpu", code=2).err
+    assert tree(old_environment) == before

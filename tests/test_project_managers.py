@@ -72,9 +72,7 @@ def test_work_done_after_a_kill_inside_an_action_survives_undo(server, index, fo
     if during == "uv lock":
         server.hold = "/simple/tqdm/"
     else:
-        # With the metadata cached, only the sync asks for the wheel.
-        run(*uv_command("lock"))
-        server.hold = "tqdm-4.0"
+        server.hold = "GET /simple/tqdm-4.0-py3-none-any.whl whole"
     with subprocess.Popen([*COMMAND, "project", "--yes", "--variant=cpu", index], stdout=subprocess.DEVNULL) as wizard:
         assert server.stalled.wait(60)
         (runner,) = psutil.Process(wizard.pid).children()
@@ -138,3 +136,11 @@ def test_poetry_holds_the_release_and_the_other_pins(poetry, server, index, fold
     assert "No dependencies to install or update" in run("poetry", "install", "--no-root")
     gpu_setup("undo", "--yes")
     assert tree(folder) == before
+
+
+def test_install_warns_that_the_project_may_undo_it_and_project_mends_that(uv_project, index):
+    notes = gpu_setup("install", "--yes", "--no-verify", "--variant=cu126", index, "--json").json["notes"]
+    assert "`uv sync` may undo this install" in notes[-1]
+    gpu_setup("project", "--yes", index)
+    run(*uv_command("sync"))
+    assert installed(uv_project / ".venv")["torch"] == "2.14.1+cu126"

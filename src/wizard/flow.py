@@ -16,7 +16,7 @@ from wizard.choose.candidates import Candidate
 from wizard.machine import Machine
 from wizard.planning import Plan
 from wizard.planning.install import plan_install, unavailable_error
-from wizard.planning.project import held_build, plan_project, stock_for_project, syncs, with_swap
+from wizard.planning.project import drift_warning, held_build, plan_project, stock_for_project, syncs, with_swap
 from wizard.planning.purge import Leftover, find_leftovers
 from wizard.planning.request import build_request, estimate
 from wizard.runs import Run, Status
@@ -65,6 +65,8 @@ class Flow:
         self.step = self.steps[0]
         self.found = Findings()
         self.runs: list[Run] = []
+        self.project_warning: str | None = None
+        """Set while the environment holds a torch that the project does not ask for."""
         self._ready = False
         self._visit = 0
         self._group = secrets.token_hex(4)
@@ -105,13 +107,9 @@ class Flow:
 
     def blocker(self) -> WizardError | None:
         """What keeps the prepared step from going on."""
-        if self.step is Step.DETECT and Step.CHOOSE in self.steps:
-            project = self.machine.project
-            return (
-                BadInputError(project.problem, "Correct the file, then try again.")
-                if project and project.problem
-                else None
-            )
+        project = self.found.machine.project if self.found.machine else None
+        if self.step is Step.DETECT and Step.CHOOSE in self.steps and project and project.problem:
+            return BadInputError(project.problem, "Correct the file, then try again.")
         if self.step is Step.CHOOSE and self.found.decision and not self.found.chosen:
             return self.found.decision.blocked
         return self.plan.blocker if self.step is Step.INSTALL and not self.dry_run else None
@@ -167,9 +165,13 @@ class Flow:
 
     def finish(self, outcome: Status) -> None:
         """Raises the run's failure. Either way, the machine is looked at again by the next `prepare`."""
+        project = self.machine.project
+        if outcome.state == "done":
+            self.wishes = msgspec.structs.replace(self.wishes, reinstall=False)
         self.found = replace(self.found, machine=None, decision=None, resolved={}, leftovers=None)
         if error := outcome.error():
             raise error
+        self.project_warning = drift_warning(project) if self.step is Step.INSTALL else None
 
     def download_bytes(self, candidate: Candidate) -> int | None:
         resolved = self.found.resolved.get(candidate.key)
@@ -226,6 +228,8 @@ class Flow:
         text = self.world.project_text(Path(machine.project.path)) if machine.project else None
         index_root, sync = torch_index_root(self.wishes), self.world.installs or not self.world.edits
         plan = plan_project(machine, self.wishes, found.chosen, text, index_root, found.stock, load_catalog(), sync)
+        if not plan.actions and not plan.blocker:
+            self.project_warning = None
         swapping = Step.INSTALL not in self.steps and machine.target.package("torch") and not found.chosen.installed
         return with_swap(plan, self._plan_install(found, machine)) if swapping and syncs(plan) else plan
 

@@ -24,6 +24,7 @@ class Wishes(msgspec.Struct, frozen=True, kw_only=True):
     wheelhouse: Path | None = None
     offline: bool = False
     lock: bool = True
+    reinstall: bool = False
 
 
 def parse_torch(spec: str, variant: str | None) -> tuple[str, str | None]:

@@ -17,7 +17,7 @@ def closed_port_url():
 class Server(ThreadingHTTPServer):
     """`fault` is "corrupt", "cut", "stall" or a status, and hits the wizard's downloads of torch.
 
-    Any request whose path contains `hold` waits for `release`.
+    A request whose "METHOD PATH RANGE-or-whole" contains `hold` waits for `release`.
     """
 
     request_queue_size = 64
@@ -51,7 +51,7 @@ class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         server, wanted = self.server, self.headers.get("Range", "")
         server.requests.append((self.path, wanted))
-        if server.hold and server.hold in self.path:
+        if server.hold and server.hold in f"{self.command} {self.path} {wanted or 'whole'}":
             server.stalled.set()
             server.release.wait(60)
         expected = server.login and "Basic " + base64.b64encode(server.login.encode()).decode()

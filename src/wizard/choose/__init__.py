@@ -141,7 +141,8 @@ def variants_to_look_for(machine: Machine, wishes: Wishes, catalog: Catalog) -> 
         return [wishes.variant]
     platform = machine.target.python.platform
     cuda = {build.variant for build in catalog.builds if build.cuda and build.platform == platform}
-    return ["cpu", *sorted(cuda if machine.cuda_cards else ())]
+    torch = machine.target.package("torch")
+    return sorted({"cpu", *(cuda if machine.cuda_cards else ()), *([torch.variant] if torch and torch.variant else [])})
 
 
 def with_best_python(machine: Machine, wishes: Wishes, catalog: Catalog) -> Machine:

@@ -42,11 +42,12 @@ def reasons(
     missed = any(_is_missed(each, stock) for each in newer) and chosen.at_hand
     scope = (" at hand" if missed else "") + (" in the range asked for" if limited else "")
     where = f"the {card_names(machine)} with driver {branch}" if on_gpu else f"Python {machine.target.python.abi}"
+    runs = "is sure to run" if any(each.doubts and not each.obstacles for each in newer) else "runs"
     build = f"{chosen.variant} build" if {each.variant for each in wanted} == {chosen.variant} else "build"
     if chosen.installed:
-        yield f"It is installed already, and no newer {build}{scope} is sure to run on {where}."
+        yield f"It is installed already, and is the newest {build}{scope} that {runs} on {where}."
     else:
-        yield f"It is the newest {build}{scope} that runs on {where}."
+        yield f"It is the newest {build}{scope} that {runs} on {where}."
     if on_gpu:
         yield "It brings CUDA and cuDNN with it: no toolkit, no root."
     elif chosen not in wanted:
@@ -131,7 +132,9 @@ def notes(machine: Machine, change: DriverChange | None, stock: Stock | None) ->
     if stock and stock.index_problem:
         yield f"The PyTorch index cannot be used: {stock.index_problem}."
     context, driver, python = machine.context, machine.driver, machine.target.python
-    if change:
+    if change and context.container and any(gpu.kernel_driver == "nvidia" for gpu in machine.gpus):
+        yield "The host has a driver, but this container does not. Start it with `--gpus all` (Apptainer: `--nv`)."
+    elif change:
         where = " on Windows" if context.wsl else " on the container's host" if context.container else ""
         modules = f" with {change.modules} modules" if python.os == "linux" and not context.wsl else ""
         yield f"To use the GPU, install NVIDIA driver {change.branch}{modules}{where}. gpu-setup does not install it."

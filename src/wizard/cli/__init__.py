@@ -22,7 +22,7 @@ def _run(module: str, name: str) -> None:
 
 
 @click.group(invoke_without_command=True, context_settings={"help_option_names": ["-h", "--help"]})
-@options(*TARGET, *BUILD, "no-lock", *APPROVAL, "plain")
+@options(*TARGET, *BUILD, "reinstall", "no-lock", *APPROVAL, "plain")
 @click.version_option(package_name="gpu-setup")
 def gpu_setup(**_: Values) -> None:
     """Takes this machine to a PyTorch that is shown to run on its GPU. With no command, starts the wizard."""
@@ -38,7 +38,7 @@ def detect(**_: Values) -> None:
 
 
 @gpu_setup.command()
-@options(*TARGET, *BUILD, *APPROVAL)
+@options(*TARGET, *BUILD, "reinstall", *APPROVAL)
 @click.option("--why", is_flag=True, help="Also say why each other build was not chosen.")
 def plan(**_: Values) -> None:
     """Show the choice, the reasons and the actions."""
@@ -46,7 +46,7 @@ def plan(**_: Values) -> None:
 
 
 @gpu_setup.command()
-@options(*TARGET, *BUILD, *APPROVAL)
+@options(*TARGET, *BUILD, "reinstall", *APPROVAL)
 @click.option("--no-verify", is_flag=True, help="Skip the smoke tests.")
 def install(**_: Values) -> None:
     """Carry out that plan, then run the smoke tests."""

@@ -32,6 +32,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "wheelhouse": {"metavar": "DIR", "type": EXISTING, "help": "Choose among, and install from, the wheels here."},
     "offline": {"is_flag": True, "help": "Use no network."},
     "machine": {"metavar": "FILE", "type": EXISTING, "help": "Decide for a saved snapshot instead of this machine."},
+    "reinstall": {"is_flag": True, "help": "Install torch and all that it needs afresh, even if they look whole."},
     "no-lock": {"is_flag": True, "help": "Edit the project's file, but do not lock or sync."},
     "yes": {"is_flag": True, "help": "Approve the plan without asking."},
     "dry-run": {"is_flag": True, "help": "Show the plan, and change nothing."},

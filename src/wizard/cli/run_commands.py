@@ -72,7 +72,7 @@ def undo(session: Session) -> None:
         in_effect = (record.plan.actions[index] for index in reversed(record.in_effect))
         actions = [action for action in in_effect if not isinstance(action, Download)]
         session.answer["actions"] += map(action_answer, actions)
-        heading = line(f"To undo: {record.plan.title}, {short_path(record.plan.target)}", STRONG)
+        heading = line(f"These steps will be reversed in {short_path(record.plan.target)}:", STRONG)
         warnings = [warning for action in actions for warning in action.undo_warnings()]
         session.answer["notes"] += warnings
         session.terminal.show(paragraphs(heading, actions_view(actions), notes_view(warnings)))

@@ -43,6 +43,7 @@ class Session:
             wheelhouse=given["wheelhouse"],
             offline=bool(given["offline"]),
             lock=not given["no_lock"],
+            reinstall=bool(given["reinstall"]),
         )
 
     def world(self) -> "World":

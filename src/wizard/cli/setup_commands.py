@@ -15,6 +15,7 @@ from wizard.views import COMMAND, grid, line
 from wizard.views.choice import why_not_view
 from wizard.views.machine import machine_view
 from wizard.views.monitor import BARS, PLAIN_BARS, page_view
+from wizard.views.results import drift_view
 from wizard.worlds.saved import DemoWorld, examples
 
 PLANNING = (Step.DETECT, Step.CHOOSE, Step.PURGE, Step.INSTALL)
@@ -31,6 +32,9 @@ def _drive(session: Session, flow: Flow, prompts: bool = False) -> None:
         PlainWizard(flow, session.terminal, prompts, record).run()
     finally:
         session.answer.update(outcome_answer(flow))
+        if flow.project_warning:
+            session.answer["notes"].append(flow.project_warning)
+            session.terminal.show(drift_view(flow))
 
 
 def _walk(session: Session, flow: Flow) -> None:

@@ -10,6 +10,7 @@ Vendor = Literal["nvidia", "amd", "intel", "apple"]
 DriverState = Literal["working", "not-loaded", "mismatch", "no-permission", "no-cards", "hung", "failed"]
 Modules = Literal["open", "proprietary"]
 Manager = Literal["uv", "poetry", "pdm", "pixi", "pip"]
+ReadOnly = Literal["own", "externally-managed", "no-permission", "broken"]
 Dotted = Annotated[str, Meta(pattern=r"^[0-9]{1,9}(\.[0-9]{1,9}){1,3}\Z")]
 
 
@@ -126,7 +127,7 @@ class Target(Struct, frozen=True, kw_only=True):
     python: Interpreter
     """Its interpreter, or the one that it will be made from."""
     packages: tuple[Package, ...] = ()
-    read_only: Literal["own", "externally-managed", "no-permission"] | None = None
+    read_only: ReadOnly | None = None
     offered: bool = False
     """The wizard was started in its own source, so `folder` is a suggestion."""
 

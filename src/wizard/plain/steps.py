@@ -162,7 +162,7 @@ class PlainWizard:
         self._show(verdict_view(report))
         if next_steps := next_steps_view(flow):
             # Not wrapped, so that the commands can be copied.
-            self._terminal.console.print(next_steps, soft_wrap=True)
+            self._terminal.console.print(next_steps, "", soft_wrap=True)
 
 
 def _on_one_line(text: Text) -> Text:

@@ -14,11 +14,13 @@ from wizard.actions import Download
 from wizard.runs import Run, Status
 from wizard.smoke import Result
 from wizard.support.errors import BadInputError, StoppedError
+from wizard.support.text import short_path
 from wizard.views import FAINT, STRONG, grid, line, notes_view
 from wizard.views.results import result_row
 from wizard.views.runs import current_progress, progress_text, stage_rows
 
 PROGRESS_SECONDS = 5
+QUIET_SECONDS = 30
 
 
 class Terminal:
@@ -60,16 +62,20 @@ class Terminal:
     def follow(self, run: Run) -> Status:
         """Ctrl-C stops the run and waits for it to put things back; a second one leaves it to that."""
         said: dict[int, str] = {}
-        next_report = time.monotonic() + 1
+        next_report, next_sign = time.monotonic() + 1, time.monotonic() + QUIET_SECONDS
         with self._stopping_on_interrupt(run):
             for status in run.follow():
                 for index, (stage, summary) in _news(status):
                     if said.get(index) != stage.plain:
                         said[index] = stage.plain
                         self.row(stage, summary)
+                        next_sign = time.monotonic() + QUIET_SECONDS
                 if (progress := current_progress(status)) and time.monotonic() > next_report:
                     next_report = time.monotonic() + PROGRESS_SECONDS
                     self.row(Text(), line(progress_text(progress), FAINT))
+                elif not progress and time.monotonic() > next_sign:
+                    next_sign = time.monotonic() + QUIET_SECONDS
+                    self.row(Text(), line(f"Still at work. Ctrl-C stops it. Log: {short_path(status.log_path)}", FAINT))
         self.console.print()
         self.show(notes_view(status.record.notes))
         return status

@@ -31,6 +31,11 @@ def creation(target: Target) -> list[AnyAction]:
 def read_only_error(target: Target) -> WizardError | None:
     if not target.read_only:
         return None
+    if target.read_only == "broken":
+        return BadInputError(
+            f"The Python that {target.prefix} was made from is gone.",
+            "Rename or delete that folder to have a new one made there, or name another with --venv DIR.",
+        )
     return BadInputError(f"{target.prefix} {_READ_ONLY[target.read_only]}.", "Make a new environment with --venv DIR.")
 
 

@@ -23,6 +23,7 @@ from wizard.wishes import Wishes
 
 # Poetry's `^3.10` reaches to 4.0, so "every Python that the project allows" is judged over these.
 _MINORS = range(6, 30)
+_LATER = "Run `gpu-setup project` when it can. With --no-lock, it edits the file now."
 
 
 def stock_for_project(stock: Stock | None, wishes: Wishes) -> Stock | None:
@@ -66,14 +67,21 @@ def plan_project(
         actions = _actions(machine, project, pin, text, wishes.lock, sync)
     except DeclinedError as reason:
         source = f" from {pin.index}" if pin.index else ""
-        remedy = f"To keep this build, have the project take torch {chosen.version}{source}."
+        remedy = reason.remedy or f"To keep this build, edit it by hand to take torch {chosen.version}{source}."
         return Plan(title, blocker=WizardError(f"The project is left as it is: {reason}.", remedy))
     locked = set(map(public, project.locked.get("torch", ())))
     notes = [] if actions else ["The project already asks for this build."]
     if wishes.lock and locked and chosen.version not in locked:
-        notes.append(f"The lock moves from torch {max(locked, key=numbers)} to {chosen.version}, for everyone.")
+        notes.append(f"The lock moves from torch {max(locked, key=numbers)} to {chosen.version}.")
     plan = Plan(title, tuple(actions), tuple(notes))
     return Plan(title, plan.actions, plan.notes, read_only_error(machine.target)) if syncs(plan) else plan
+
+
+def drift_warning(project: Project | None) -> str | None:
+    if not project or project.manager not in ("uv", "poetry"):
+        return None
+    command = "uv sync" if project.manager == "uv" else "poetry install"
+    return f"`{command}` may undo this install, until `gpu-setup project` writes the build into the project."
 
 
 def syncs(plan: Plan) -> bool:
@@ -93,13 +101,13 @@ def _check_lockable(
     if project.in_workspace:
         raise DeclinedError("it is part of a uv workspace, whose lock it shares")
     if sync and not suits_project(machine.target.python, project):
-        raise DeclinedError(f"it does not allow Python {machine.target.python.version}")
+        raise DeclinedError(f"it does not allow Python {machine.target.python.version}", "Name another with --python.")
     if stock and pin.index:
         on_index = any(each.origin == "index" and (each.release, each.variant) == chosen.key for each in stock.offers)
         if not on_index:
-            raise DeclinedError("a lock needs the PyTorch index, and this build cannot be had there now")
+            raise DeclinedError("a lock needs the PyTorch index, and this build cannot be had there now", _LATER)
     elif stock and stock.default_problem:
-        raise DeclinedError("a lock needs the default index, which cannot be used now")
+        raise DeclinedError("a lock needs the default index, which cannot be used now", _LATER)
 
 
 def _actions(machine: Machine, project: Project, pin: Pin, text: str, lock: bool, sync: bool) -> list[AnyAction]:

@@ -8,11 +8,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
+from msgspec.structs import replace
+
 from wizard.backends import backend
 from wizard.environments import describe
 from wizard.environments.installed import read_packages
-from wizard.machine import Interpreter, Project, Target
-from wizard.machine.stack import suits_project
+from wizard.machine import Interpreter, Package, Project, ReadOnly, Target
+from wizard.machine.stack import FAMILY, needed_by, suits_project
 from wizard.probe.interpreters import is_environment
 from wizard.projects import is_own_source
 from wizard.projects.managers import managed_environment
@@ -51,28 +53,26 @@ def find_target(
             origin=origin,
             exists=True,
             python=python,
-            packages=read_packages(python),
+            packages=_packages(python, wishes.reinstall),
             read_only=_read_only(python),
             offered=offered and origin == "project",
         )
 
-    if named and not wishes.venv:
+    if named and not wishes.venv and not _is_version(wishes.python or ""):
         return existing(named, "named")
-    places: list[tuple[Path | None, Origin]] = [(wishes.venv, "named")]
-    if not wishes.venv:
-        default = managed_environment(project) or folder / ".venv"
-        places = [(default, "project"), (_active_environment(), "active")]
-    for prefix, origin in places:
-        if prefix and is_environment(prefix):
-            python = describe(backend().python_in(prefix))
-            if named and named.abi != python.abi:
-                raise BadInputError(
-                    f"{prefix} already holds Python {python.abi}, not {named.abi}.", "Name a new folder with --venv."
-                )
-            return existing(python, origin)
-
-    prefix = places[0][0] or folder / ".venv"
-    if os.path.lexists(prefix) and (not prefix.is_dir() or any(prefix.iterdir())):
+    prefix = wishes.venv or managed_environment(project) or folder / ".venv"
+    # An update of the system's Python leaves an environment's link to it dangling.
+    broken = is_environment(prefix) and not backend().python_in(prefix).exists()
+    if is_environment(prefix) and not broken:
+        python = describe(backend().python_in(prefix))
+        if named and named.abi != python.abi:
+            raise BadInputError(
+                f"{prefix} already holds Python {python.abi}, not {named.abi}.", "Name a new folder with --venv."
+            )
+        return existing(python, "named" if wishes.venv else "project")
+    if not wishes.venv and not broken and (active := _active_python()) and (named or active).abi == active.abi:
+        return existing(active, "active")
+    if not broken and os.path.lexists(prefix) and (not prefix.is_dir() or any(prefix.iterdir())):
         raise BadInputError(
             f"{prefix} exists, and is not a Python environment.", "Name an environment or a new folder with --venv."
         )
@@ -83,14 +83,25 @@ def find_target(
         origin="named" if wishes.venv else "new",
         exists=False,
         python=named or next(iter(fitting or interpreters), None) or describe(Path(sys.executable)),
-        read_only=None if os.access(nearest_existing(prefix), os.W_OK) else "no-permission",
+        read_only="broken" if broken else _write_refusal(prefix),
         offered=offered and not wishes.venv,
     )
 
 
+def _is_version(name: str) -> bool:
+    return re.fullmatch(r"3(\.\d+){1,2}", name) is not None and not os.path.exists(name)
+
+
+def _packages(python: Interpreter, reinstall: bool) -> tuple[Package, ...]:
+    """Damage is not always to be seen, so the user's word for it counts."""
+    packages = read_packages(python)
+    suspect = needed_by(FAMILY, packages, python) if reinstall else set()
+    return tuple(replace(each, damaged=True) if each.name in suspect and each.removable else each for each in packages)
+
+
 def _named_python(name: str, interpreters: Sequence[Interpreter]) -> Interpreter:
     """From a path, a command, an environment's folder, or a version such as 3.12."""
-    if re.fullmatch(r"3(\.\d+){1,2}", name) and not os.path.exists(name):
+    if _is_version(name):
         if python := next((each for each in interpreters if allows(f"=={name}.*", each.version)), None):
             return python
         raise BadInputError(
@@ -100,20 +111,25 @@ def _named_python(name: str, interpreters: Sequence[Interpreter]) -> Interpreter
     return describe(backend().python_in(path) if os.path.isdir(path) else path)
 
 
-def _active_environment() -> Path | None:
+def _active_python() -> Interpreter | None:
     # conda activates its base environment in every shell, so that one was not chosen.
     conda = os.environ.get("CONDA_PREFIX") if os.environ.get("CONDA_DEFAULT_ENV") != "base" else None
     name = os.environ.get("VIRTUAL_ENV") or conda
-    return Path(name) if name and not _is_own(name) else None
+    python = backend().python_in(Path(name)) if name and not _is_own(name) else None
+    return describe(python) if python and python.exists() else None
 
 
 def _is_own(prefix: str) -> bool:
     return os.path.realpath(prefix) == os.path.realpath(sys.prefix)
 
 
-def _read_only(python: Interpreter) -> Literal["own", "externally-managed", "no-permission"] | None:
+def _read_only(python: Interpreter) -> ReadOnly | None:
     if python.externally_managed:
         return "externally-managed"
     if _is_own(python.prefix):
         return "own"
-    return None if os.access(nearest_existing(Path(python.site_packages[0])), os.W_OK) else "no-permission"
+    return _write_refusal(Path(python.site_packages[0]))
+
+
+def _write_refusal(folder: Path) -> ReadOnly | None:
+    return None if os.access(nearest_existing(folder), os.W_OK) else "no-permission"

@@ -11,6 +11,10 @@ _NOT_LINUX = "sys_platform != 'linux' or platform_machine != '{}'"
 class DeclinedError(Exception):
     """The project has a shape that cannot be edited safely. The text says which, as a clause."""
 
+    def __init__(self, reason: str, remedy: str | None = None) -> None:
+        super().__init__(reason)
+        self.remedy = remedy
+
 
 class Pin(Struct, frozen=True, kw_only=True):
     versions: dict[str, str]

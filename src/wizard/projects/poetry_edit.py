@@ -41,14 +41,13 @@ def edit_poetry(document: Any, pin: Pin, hold: bool) -> None:
         if "version" not in shared and not in_standard_table:
             shared = {"version": pin.first_range(name) or "*"} | shared
         held = shared | {"version": release} if hold else shared
-        # Pythons without this release's wheels keep the project's range.
-        other = shared if pin.pythons() else held
+        # Other machines keep what is locked for them: with one release held from two sources, Poetry 1.8 never ends.
         if source:
             here = held | {"source": source, "markers": pin.marker()}
-            set_if_different(table, key, [here, other | {"source": fallback, "markers": pin.other_marker()}])
+            set_if_different(table, key, [here, shared | {"source": fallback, "markers": pin.other_marker()}])
         elif hold and pin.pythons():
             here = held | {"markers": " and ".join(pin.pythons())}
-            set_if_different(table, key, [here, other | {"markers": " or ".join(pin.other_pythons())}])
+            set_if_different(table, key, [here, shared | {"markers": " or ".join(pin.other_pythons())}])
         elif poetry_entries(table.get(key, [])) != [held]:
             table[key] = held["version"] if held.keys() == {"version"} else inline_tables([held])[0]
 

@@ -6,7 +6,7 @@ from wizard.screens import Parting, StepView
 from wizard.smoke import Result
 from wizard.support.errors import StoppedError
 from wizard.views import STRONG, line, paragraphs
-from wizard.views.results import next_steps_view, report_view, results_view, verdict_view
+from wizard.views.results import drift_view, next_steps_view, report_view, results_view, verdict_view
 from wizard.widgets import Key
 
 
@@ -37,4 +37,4 @@ class ResultsView(StepView):
         report = self.flow.found.report
         if not report or report.error():
             return Parting(error=report.error() if report else self.error)
-        return Parting(paragraphs(verdict_view(report), next_steps_view(self.flow)))
+        return Parting(paragraphs(verdict_view(report), next_steps_view(self.flow), drift_view(self.flow)))

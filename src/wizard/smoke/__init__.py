@@ -48,7 +48,9 @@ class Report(Struct, frozen=True):
             return None
         first = failures[0]
         if first.id == "import":
-            return WizardError(f"torch does not import: {first.detail}", "Run `gpu-setup install` to put it right.")
+            absent = first.detail.endswith("named 'torch'") or first.detail.startswith("there is no")
+            remedy = f"Run `gpu-setup install{'' if absent else ' --reinstall'}` to put it right."
+            return WizardError(f"torch does not import: {first.detail}", remedy)
         if any(words in first.detail for words in ("out of memory", "busy or unavailable")):
             remedy = "See who is using it with `gpu-setup monitor`, or name free cards in CUDA_VISIBLE_DEVICES."
             return WizardError(f"{first.device or 'The GPU'} is full or busy, so it was not tested.", remedy)
@@ -56,7 +58,7 @@ class Report(Struct, frozen=True):
             remedy = "Run `gpu-setup detect` to see the driver's state, and `gpu-setup plan` for the build that fits."
             return WizardError(f"No kernel ran on the GPU: {gpu.detail}", remedy)
         names = listed(dict.fromkeys(f"{test.id} on {test.device}" if test.device else test.id for test in failures))
-        remedy = "Try another build with `gpu-setup`, or go back to the earlier one with `gpu-setup undo`."
+        remedy = "Try `gpu-setup install --reinstall`, another build with `gpu-setup`, or `gpu-setup undo`."
         return WizardError(f"Failed: {names}. {first.detail}", remedy)
 
 

@@ -46,6 +46,10 @@ class Settings(Struct, frozen=True, kw_only=True):
 
 def torch_index_root(wishes: Wishes) -> str:
     url = without_login(as_url(wishes.torch_index or PYTORCH_INDEX, Path.cwd())).rstrip("/")
+    if url.startswith("file:") and not local_path(url).is_dir():
+        raise BadInputError(
+            f"--torch-index names no folder: {local_path(url)}.", "For a server, start it with https://."
+        )
     # People paste the address from PyTorch's install command, which ends in a variant.
     return re.sub(rf"/({VARIANT.pattern})$", "", url)
 

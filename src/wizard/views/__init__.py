@@ -41,8 +41,8 @@ def notes_view(notes: Iterable[str]) -> RenderableType | None:
     return grid(rows, gap=1) if rows else None
 
 
-def error_view(error: WizardError, heading: str = "Problem") -> RenderableType:
+def error_view(error: WizardError) -> RenderableType:
     return Group(
-        line(f"{heading}: ", f"bold {BAD}").append_text(line(error.message, "not bold default")),
+        line("Problem: ", f"bold {BAD}").append_text(line(error.message, "not bold default")),
         line("Next: ", STRONG).append_text(line(error.remedy, "not bold")),
     )

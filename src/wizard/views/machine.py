@@ -21,7 +21,12 @@ _DRIVER_STATES = {
     "failed": "failing",
 }
 _ORIGINS = {"named": "as named", "project": "the project's", "active": "active now", "new": "new"}
-_READ_ONLY = {"own": "gpu-setup's own", "externally-managed": "managed by the system", "no-permission": "not writable"}
+_READ_ONLY = {
+    "own": "gpu-setup's own",
+    "externally-managed": "managed by the system",
+    "no-permission": "not writable",
+    "broken": "but a broken one is in the way",
+}
 
 
 def machine_view(machine: Machine) -> RenderableType:

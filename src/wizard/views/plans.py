@@ -68,7 +68,7 @@ def diff_view(diff: str) -> RenderableType:
 def plan_view(flow: Flow) -> RenderableType:
     plan, installing = flow.plan, flow.step is not Step.PROJECT
     if plan.blocker and not installing:
-        return error_view(plan.blocker, "Not edited")
+        return error_view(plan.blocker)
     if not plan.actions:
         assert flow.found.chosen
         kept = line(f"{flow.found.chosen.name} is in {short_path(flow.machine.target.prefix)}, and is left alone.")

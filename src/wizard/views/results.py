@@ -12,7 +12,7 @@ from wizard.flow import Flow
 from wizard.machine import Target
 from wizard.smoke import Report, Result
 from wizard.support.text import counted
-from wizard.views import BAD, COMMAND, FAINT, GOOD, STRONG, WARN, error_view, grid, line, paragraphs
+from wizard.views import BAD, COMMAND, FAINT, GOOD, STRONG, WARN, error_view, grid, line, notes_view, paragraphs
 
 _STYLES = {"running": STRONG, "passed": GOOD, "failed": BAD, "skipped": WARN}
 _TORCH_DEVICES = {"rocm": "cuda"}
@@ -70,7 +70,11 @@ def _activation(target: Target) -> str:
     return backend().activate_command(prefix)
 
 
+def drift_view(flow: Flow) -> RenderableType | None:
+    return notes_view(filter(None, [flow.project_warning]))
+
+
 def report_view(flow: Flow) -> RenderableType:
     report = flow.found.report
     assert report
-    return paragraphs(verdict_view(report), next_steps_view(flow), results_view(report.tests))
+    return paragraphs(verdict_view(report), next_steps_view(flow), drift_view(flow), results_view(report.tests))
