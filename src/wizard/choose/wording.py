@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from wizard.choose.candidates import Candidate
 from wizard.choose.driver import DriverChange
+from wizard.choose.judge import USE_CPU
 from wizard.machine import Machine
 from wizard.machine.stack import suits_project
 from wizard.sources import Stock
@@ -118,6 +119,7 @@ def no_build(
     only_unwished = (each for each in wanted if each.obstacles and _kinds(each) <= set(_PREFERENCES))
     if not _kinds(nearest) & set(_PREFERENCES) and (other := nearest_miss(list(only_unwished))):
         lifts.append(" and ".join(obstacle.lift for obstacle in other.obstacles))
+    lifts.sort(key=lambda lift: USE_CPU in lift)  # giving up the GPU is the last resort
     return NoBuildError(
         f"No PyTorch build fits. The nearest, {nearest.name}, {_objection(nearest, None, None)}.",
         sentence(", or ".join(lifts)),
