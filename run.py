@@ -175,6 +175,19 @@ def prepared_environment(for_tests: bool) -> Path:
     return environment
 
 
+def leave_sudo() -> None:
+    """The wizard asks for root itself, where it needs it. Its own files must be the user's."""
+    uid = int(os.environ.get("SUDO_UID") or 0)
+    if uid and not WINDOWS and os.geteuid() == 0:
+        import pwd
+
+        user = pwd.getpwuid(uid)
+        os.initgroups(user.pw_name, user.pw_gid)
+        os.setgid(user.pw_gid)
+        os.setuid(uid)
+        os.environ.update(HOME=user.pw_dir, USER=user.pw_name, LOGNAME=user.pw_name, SHELL=user.pw_shell)
+
+
 def main(arguments: List[str]) -> None:
     if arguments[:1] == ["test"]:
         command = [program(prepared_environment(True), "pytest"), "--numprocesses=auto", *arguments[1:]]
@@ -182,6 +195,7 @@ def main(arguments: List[str]) -> None:
     elif arguments[:1] == ["dev"] and arguments[1:]:
         command = [program(prepared_environment(True), arguments[1]), *arguments[2:]]
     else:
+        leave_sudo()
         command = [program(prepared_environment(False), "gpu-setup"), *arguments]
         # There is no `gpu-setup` on PATH, so the wizard's advice must name this script.
         os.environ["GPU_SETUP_COMMAND"] = ("python " if WINDOWS else "python3 ") + sys.argv[0]

@@ -3,10 +3,12 @@ import re
 import shutil
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
 from filelock import FileLock
+from lab import throwaway
 from lab.commands import COMMAND, make_environment
 from lab.server import Server, closed_port_url
 from lab.wheels import write_mirrors
@@ -16,10 +18,52 @@ from wizard.sources.uv import uv_command
 from wizard.support.folders import cache_folder
 
 OUTSIDE = dict(os.environ)
+SYSTEM_PATH = "/usr/sbin:/usr/bin:/sbin:/bin"
 KEPT = cache_folder() / "tests"
 SETTINGS = re.compile(
-    r"(PIP|UV|XDG|POETRY|CONDA|PYENV|GPU_SETUP|SLURM|CUDA|SSL)_.*|.*_PROXY|VIRTUAL_ENV|PYTHONDONTWRITEBYTECODE|REQUESTS_CA_BUNDLE"
+    r"(PIP|UV|XDG|POETRY|CONDA|PYENV|GPU_SETUP|SLURM|SUDO|CUDA|SSL)_.*|.*_PROXY|VIRTUAL_ENV|PYTHONDONTWRITEBYTECODE|REQUESTS_CA_BUNDLE"
 )
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_pyfunc_call(pyfuncitem):
+    """A test marked `throwaway` changes the system, so it is run again inside a throw-away root."""
+    if not (marker := pyfuncitem.get_closest_marker("throwaway")):
+        return None
+    if os.path.exists(throwaway.MARK):
+        os.environ["PATH"] += f":{SYSTEM_PATH}"
+        return None
+    missing = [name for name in ("unshare", "ip", "apt-get", *marker.args) if not shutil.which(name, path=SYSTEM_PATH)]
+    if missing or os.geteuid():
+        pytest.skip(f"a throw-away root needs {', '.join(missing) or 'root'}")
+    variables, spaces = (
+        OUTSIDE | {"PATH": SYSTEM_PATH},
+        ["unshare", "--mount", "--pid", "--net", "--fork", "--kill-child"],
+    )
+    if subprocess.run([*spaces, "true"], env=variables, check=False).returncode:
+        pytest.skip("a throw-away root needs namespaces")
+    variables = {name: value for name, value in variables.items() if not name.startswith("PYTEST_")}
+    with tempfile.TemporaryDirectory() as scratch:
+        inner = [
+            sys.executable,
+            "-m",
+            "pytest",
+            "-q",
+            "--tb=short",
+            "-m",
+            "",
+            "-p",
+            "no:cacheprovider",
+            pyfuncitem.nodeid,
+        ]
+        command = [*spaces, sys.executable, "-I", throwaway.__file__, scratch, *inner]
+        folder = pyfuncitem.config.rootpath
+        done = subprocess.run(
+            command, cwd=folder, env=variables, capture_output=True, text=True, timeout=240, check=False
+        )
+    if done.returncode or "1 passed" not in done.stdout:
+        pytest.fail(done.stdout + done.stderr, pytrace=False)
+    return True
 
 
 @pytest.fixture(autouse=True)

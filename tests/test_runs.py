@@ -7,28 +7,17 @@ import subprocess
 import sys
 from pathlib import Path
 
-import msgspec
 import psutil
 import pytest
 from lab import wheels
 from lab.commands import COMMAND, gpu_setup, install_by_hand, installed, tree, wait_until
+from lab.crashes import die_at, finish, plan_run
 
 from wizard import cli
-from wizard.flow import Flow, Step
-from wizard.runs import SETTINGS_VARIABLE, Run
 from wizard.runs.history import all_runs
 from wizard.wishes import Wishes
-from wizard.worlds.live import LiveWorld
 
 INSTALL = ("install", "--yes", "--no-verify", "--variant=cu126")
-# The real runner, which dies as in a power cut just before it writes its nth event.
-DYING_RUNNER = """
-import itertools, os, sys
-from wizard.runs import journal, runner
-count, append = itertools.count(1), journal.append
-journal.append = lambda *event: os._exit(9) if next(count) == int(sys.argv[1]) else append(*event)
-runner.main(*sys.argv[2:])
-"""
 
 
 def state():
@@ -202,24 +191,7 @@ def test_a_killed_runner_is_reported_and_resumed(stalled_install, server, index,
 
 
 def planned_run(server):
-    flow = Flow(LiveWorld(), Wishes(variant="cu126", torch_index=f"{server.url}/whl"))
-    flow.prepare()
-    while flow.step is not Step.INSTALL:
-        flow.advance()
-        flow.prepare()
-    run = Run.create(flow.plan.title, "group", flow.machine.target.prefix, flow.plan.actions)
-    return run, flow.world.settings(flow.machine, flow.wishes)
-
-
-def die_at(event, run, goal, settings):
-    variables = os.environ | {SETTINGS_VARIABLE: msgspec.json.encode(settings).decode()}
-    command = [sys.executable, "-c", DYING_RUNNER, str(event), run.folder, goal]
-    assert subprocess.run(command, env=variables, check=False).returncode == 9
-
-
-def finish(run, goal, settings):
-    run.start(goal, settings)
-    return list(run.follow())[-1].state
+    return plan_run(Wishes(variant="cu126", torch_index=f"{server.url}/whl"))
 
 
 @pytest.mark.parametrize("event", range(1, 9))

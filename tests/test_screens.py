@@ -47,6 +47,11 @@ class User:
         await self.pilot.pause(0.05)
 
 
+@pytest.fixture(autouse=True)
+def without_this_machines_toolkits(monkeypatch):
+    monkeypatch.setattr(LiveWorld, "removable", lambda self, machine: ())
+
+
 @contextlib.asynccontextmanager
 async def wizard(world=None, **wishes):
     app = WizardApp(Flow(world or LiveWorld(), Wishes(**wishes)))

@@ -14,10 +14,12 @@ from wizard.catalog import load_catalog
 from wizard.choose import Decision, decide
 from wizard.choose.candidates import Candidate
 from wizard.machine import Machine
+from wizard.machine.system import Removable
 from wizard.planning import Plan
 from wizard.planning.install import plan_install, unavailable_error
 from wizard.planning.project import drift_warning, held_build, plan_project, stock_for_project, syncs, with_swap
-from wizard.planning.purge import Leftover, find_leftovers
+from wizard.planning.purge import Leftover, find_leftovers, system_leftover
+from wizard.planning.removal import plan_removal, removable_torch, select, without_root
 from wizard.planning.request import build_request, estimate
 from wizard.runs import Run, Status
 from wizard.runs.history import check_none_unfinished
@@ -52,6 +54,7 @@ class Findings:
     chosen: Candidate | None = None
     resolved: dict[tuple[str, str], tuple[Request, Resolution]] = field(default_factory=dict)
     leftovers: tuple[Leftover, ...] | None = None
+    removable: tuple[Removable, ...] = ()
     ticked: frozenset[str] = frozenset()
     plan: Plan | None = None
     report: Report | None = None
@@ -94,7 +97,9 @@ class Flow:
             machine = found.machine = found.machine or self.world.probe(self.wishes)
             if step is not Step.DETECT and Step.CHOOSE in self.steps:
                 self._decide(found, machine)
-            if step in (Step.PURGE, Step.INSTALL):
+            if step in (Step.PURGE, Step.INSTALL) and Step.CHOOSE not in self.steps:
+                found.plan = self._plan_purge(found, machine)
+            elif step in (Step.PURGE, Step.INSTALL):
                 found.plan = self._plan_install(found, machine)
             elif step is Step.PROJECT:
                 found.plan = self._plan_project(found, machine)
@@ -150,7 +155,7 @@ class Flow:
             self.found = replace(self.found, chosen=candidate, leftovers=None)
 
     def toggle(self, name: str) -> None:
-        if any(each.package.name == name and not each.required for each in self.found.leftovers or ()):
+        if any(each.key == name and not each.required for each in self.found.leftovers or ()):
             self.found.ticked ^= {name}
 
     def start(self) -> Run:
@@ -159,8 +164,11 @@ class Flow:
         check_none_unfinished()
         settings = self.world.settings(self.machine, self.wishes)
         run = Run.create(self.plan.title, self._group, self.machine.target.prefix, self.plan.actions)
+        try:
+            run.start("apply", settings)
+        finally:
+            run.discard_if_unstarted()
         self.runs.append(run)
-        run.start("apply", settings)
         return run
 
     def finish(self, outcome: Status) -> None:
@@ -171,7 +179,7 @@ class Flow:
         self.found = replace(self.found, machine=None, decision=None, resolved={}, leftovers=None)
         if error := outcome.error():
             raise error
-        self.project_warning = drift_warning(project) if self.step is Step.INSTALL else None
+        self.project_warning = drift_warning(project) if self.step is Step.INSTALL and self.found.chosen else None
 
     def download_bytes(self, candidate: Candidate) -> int | None:
         resolved = self.found.resolved.get(candidate.key)
@@ -216,12 +224,27 @@ class Flow:
         assert found.chosen
         request, resolution = self._resolve(found, machine, found.chosen)
         if found.leftovers is None:
-            found.leftovers = find_leftovers(machine.target, resolution)
-            found.ticked = frozenset(each.package.name for each in found.leftovers if each.ticked)
+            # Only the whole wizard lets the user tick, and a driver is no leftover.
+            offered = self.world.removable(machine) if self.steps == tuple(Step) else ()
+            found.removable = tuple(each for each in offered if each.kind != "driver" and not each.by_hand)
+            found.leftovers = (*find_leftovers(machine.target, resolution), *map(system_leftover, found.removable))
+            found.ticked = frozenset(each.key for each in found.leftovers if each.ticked)
         plan = plan_install(machine, found.chosen, request, resolution, found.ticked)
+        if removing := [each for each in found.removable if each.key in found.ticked]:
+            plan = self._within_reach(
+                plan.then(plan_removal(removing, machine.target, self.world.surroundings(removing)))
+            )
         if found.stock and not found.chosen.at_hand:
             return replace(plan, blocker=plan.blocker or unavailable_error(found.chosen, found.stock))
         return replace(plan, blocker=plan.blocker or self.world.lack_of_room(machine, resolution))
+
+    def _plan_purge(self, found: Findings, machine: Machine) -> Plan:
+        found.removable = found.removable or (*self.world.removable(machine), *removable_torch(machine.target))
+        chosen = select(found.removable, self.wishes.remove)
+        return self._within_reach(plan_removal(chosen, machine.target, self.world.surroundings(chosen)))
+
+    def _within_reach(self, plan: Plan) -> Plan:
+        return plan if self.world.has_root() else without_root(plan)
 
     def _plan_project(self, found: Findings, machine: Machine) -> Plan:
         assert found.chosen

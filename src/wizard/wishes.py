@@ -25,6 +25,8 @@ class Wishes(msgspec.Struct, frozen=True, kw_only=True):
     offline: bool = False
     lock: bool = True
     reinstall: bool = False
+    remove: tuple[tuple[str, str], ...] = ()
+    """The kind and version of each install to purge."""
 
 
 def parse_torch(spec: str, variant: str | None) -> tuple[str, str | None]:

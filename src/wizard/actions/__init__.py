@@ -1,19 +1,35 @@
 """The only ways in which the wizard changes a machine."""
 
 from wizard.actions.environment import CreateEnvironment
+from wizard.actions.files import EditLines, SetAside
 from wizard.actions.packages import Download, InstallPackages, RemovePackages
 from wizard.actions.project import EditProject, Lock
 from wizard.actions.sync import Sync
+from wizard.actions.system_packages import RemoveSystemPackages
 
 __all__ = [
     "AnyAction",
     "CreateEnvironment",
     "Download",
+    "EditLines",
     "EditProject",
     "InstallPackages",
     "Lock",
     "RemovePackages",
+    "RemoveSystemPackages",
+    "SetAside",
     "Sync",
 ]
 
-AnyAction = CreateEnvironment | Download | RemovePackages | InstallPackages | EditProject | Lock | Sync
+AnyAction = (
+    CreateEnvironment
+    | Download
+    | EditLines
+    | EditProject
+    | InstallPackages
+    | Lock
+    | RemovePackages
+    | RemoveSystemPackages
+    | SetAside
+    | Sync
+)

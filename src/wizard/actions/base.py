@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import ClassVar, Literal, Protocol
+from typing import Literal, Protocol
 
 from msgspec import Struct
 
@@ -37,13 +37,22 @@ class Workspace(Protocol):
 
 
 class Action(Struct, frozen=True, kw_only=True, tag_field="kind"):
-    needs_root: ClassVar[bool] = False
-    undo: ClassVar[Undo] = "exact"
+    @property
+    def needs_root(self) -> bool:
+        return False
+
+    @property
+    def undo(self) -> Undo:
+        return "exact"
 
     def summary(self) -> str:
         raise NotImplementedError
 
     def details(self) -> list[str]:
+        return []
+
+    def commands(self) -> list[str]:
+        """The same change for an administrator to type, if it needs root."""
         return []
 
     def apply(self, work: Workspace) -> None:

@@ -4,10 +4,12 @@ import contextlib
 import errno
 import os
 import shutil
+import subprocess
 from collections.abc import Iterable
 from pathlib import Path
 
 _UNFINISHED = ".gpu-setup-part"
+_TOOLS = {"PATH": os.defpath, "LC_ALL": "C"}
 
 
 def move(source: Path, destination: Path) -> None:
@@ -20,6 +22,37 @@ def move(source: Path, destination: Path) -> None:
             raise
         _copy(source, destination)
         source.unlink()
+
+
+def move_whole(source: Path, destination: Path) -> None:
+    """A file, a link or a folder, with its owners and times. At every moment, one of the two is whole."""
+    try:
+        source.rename(destination)
+        return
+    except OSError as error:
+        if error.errno != errno.EXDEV:
+            raise
+    part, leaving = (path.with_name(f".{path.name}{_UNFINISHED}") for path in (destination, source))
+    try:
+        _delete(part)
+        copying = subprocess.run(["cp", "-a", "--", source, part], capture_output=True, env=_TOOLS, check=False)
+        if copying.returncode:
+            said = os.fsdecode(copying.stderr).partition("\n")[0]
+            raise OSError(errno.ENOSPC if "No space" in said else errno.EIO, said, str(destination.parent))
+        os.sync()
+        part.rename(destination)
+    finally:
+        _delete(part)
+    _delete(leaving)
+    source.rename(leaving)
+    _delete(leaving)
+
+
+def _delete(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
 
 
 def _copy(source: Path, destination: Path) -> None:

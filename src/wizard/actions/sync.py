@@ -3,7 +3,6 @@
 import re
 import shutil
 from pathlib import Path
-from typing import ClassVar
 
 import msgspec
 
@@ -21,8 +20,11 @@ from wizard.support.versions import local_tag, public
 
 
 class Sync(ManagerAction, frozen=True, kw_only=True, tag="sync"):
-    undo: ClassVar[Undo] = "best-effort"
     prefix: str
+
+    @property
+    def undo(self) -> Undo:
+        return "best-effort"
 
     @property
     def python(self) -> str:

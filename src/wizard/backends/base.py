@@ -3,6 +3,7 @@
 import os
 import platform
 import shlex
+import shutil
 import subprocess
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import IO
 
 from msgspec import Struct
 
+from wizard.backends.packages import PackageManager
 from wizard.machine import Context, Gpu, Modules, System
 
 
@@ -24,6 +26,7 @@ class DriverFiles(Struct, frozen=True):
 class Backend:
     cuda_library = "libcuda.so.1"
     pip_config_name = "pip.conf"
+    system_state_folder = Path("/var/lib/gpu-setup/runs")
 
     def system(self) -> System:
         name = platform.system()
@@ -34,6 +37,43 @@ class Backend:
 
     def is_root(self) -> bool:
         return os.geteuid() == 0
+
+    def leave_sudo(self) -> None:
+        pass
+
+    def as_root(self, command: Sequence[str], may_ask: bool) -> list[str] | None:
+        """None where there is no way to become root."""
+        if self.is_root():
+            return list(command)
+        return [sudo, *([] if may_ask else ["-n"]), "--", *command] if (sudo := shutil.which("sudo")) else None
+
+    def package_manager(self) -> PackageManager | None:
+        return None
+
+    def owners(self, path: Path) -> list[str]:
+        """The packages or installers that account for a file or folder."""
+        return ["its installer"]
+
+    def driver_uninstaller(self) -> Path | None:
+        return None
+
+    def toolkit_links(self) -> list[Path]:
+        return []
+
+    def loaded_files(self) -> dict[str, set[str]]:
+        """The NVIDIA libraries that running programs have loaded, with those programs' names."""
+        return {}
+
+    def library_lists(self) -> list[Path]:
+        return []
+
+    def refresh_libraries(self) -> None:
+        pass
+
+    def shell_files(self) -> list[Path]:
+        names = (".profile", ".bash_profile", ".bashrc", ".zshenv", ".zprofile", ".zshrc")
+        fish = self.user_config_folder() / "fish"
+        return [*(Path.home() / name for name in names), fish / "config.fish", *sorted(fish.glob("conf.d/*.fish"))]
 
     def bus_gpus(self) -> list[Gpu]:
         """The cards that can be seen without their driver."""

@@ -8,6 +8,7 @@ from typing import Any
 
 import click
 
+from wizard.backends import backend
 from wizard.cli.options import APPROVAL, BUILD, EXISTING, TARGET, merged, options
 from wizard.cli.outcome import as_wizard_error, conclude
 
@@ -51,6 +52,17 @@ def plan(**_: Values) -> None:
 def install(**_: Values) -> None:
     """Carry out that plan, then run the smoke tests."""
     _run("setup_commands", "install")
+
+
+@gpu_setup.command()
+@options(*TARGET, *APPROVAL)
+@click.option("--cuda", "old_cuda", metavar="VERSION", multiple=True, help="Remove this CUDA toolkit.")
+@click.option("--cudnn", "old_cudnn", metavar="VERSION", multiple=True, help="Remove this cuDNN.")
+@click.option("--torch", "old_torch", is_flag=True, help="Remove PyTorch and its libraries from the environment.")
+@click.option("--driver", "old_driver", is_flag=True, help="Remove NVIDIA's driver.")
+def purge(**_: Values) -> None:
+    """List old installs, and remove those that are named."""
+    _run("setup_commands", "purge")
 
 
 @gpu_setup.command()
@@ -140,6 +152,7 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="replace")
+    backend().leave_sudo()
     try:
         code = run(sys.argv[1:])
         sys.stdout.flush()

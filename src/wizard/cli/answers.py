@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from msgspec.structs import asdict
+
 from wizard.actions import AnyAction
 from wizard.catalog import load_catalog
 from wizard.choose.candidates import Candidate
@@ -16,7 +18,7 @@ Answer = dict[str, Any]
 def plan_answer(flow: Flow) -> Answer:
     """What has been decided and planned so far."""
     if not (decision := flow.found.decision):
-        return {}
+        return _purge_answer(flow) if flow.found.plan else {}
     plans = [flow.found.plan] if flow.found.plan else []
     blocker = next((plan.blocker for plan in plans), None)
     return {
@@ -32,9 +34,18 @@ def plan_answer(flow: Flow) -> Answer:
     }
 
 
+def _purge_answer(flow: Flow) -> Answer:
+    return {
+        "removable": [asdict(each) | {"in_use": bool(each.used_by)} for each in flow.found.removable],
+        "actions": [action_answer(action) for action in flow.plan.actions],
+        "notes": list(flow.plan.notes),
+        "for_administrator": flow.plan.for_administrator,
+    }
+
+
 def outcome_answer(flow: Flow) -> Answer:
     report = flow.found.report
-    run = {"run": run_answer(flow.runs[-1]) if flow.runs else None} if Step.CHOOSE in flow.steps else {}
+    run = {"run": run_answer(flow.runs[-1]) if flow.runs else None} if Step.TEST is not flow.steps[1] else {}
     return run | ({"device": report.device, "tests": report.tests} if report else {})
 
 

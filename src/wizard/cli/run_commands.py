@@ -12,7 +12,7 @@ from wizard.sources.settings import Settings, load_settings
 from wizard.support.text import short_path, size
 from wizard.views import FAINT, STRONG, grid, line, notes_view, paragraphs
 from wizard.views.plans import actions_view
-from wizard.views.runs import history_view, stage_rows
+from wizard.views.runs import history_view, run_title, stage_rows
 
 
 def _say(session: Session, text: str) -> None:
@@ -72,7 +72,7 @@ def undo(session: Session) -> None:
         in_effect = (record.plan.actions[index] for index in reversed(record.in_effect))
         actions = [action for action in in_effect if not isinstance(action, Download)]
         session.answer["actions"] += map(action_answer, actions)
-        heading = line(f"These steps will be reversed in {short_path(record.plan.target)}:", STRONG)
+        heading = line(f"To undo: {run_title(record)}. These steps will be reversed:", STRONG)
         warnings = [warning for action in actions for warning in action.undo_warnings()]
         session.answer["notes"] += warnings
         session.terminal.show(paragraphs(heading, actions_view(actions), notes_view(warnings)))

@@ -43,8 +43,15 @@ class Session:
             wheelhouse=given["wheelhouse"],
             offline=bool(given["offline"]),
             lock=not given["no_lock"],
+            remove=self._removals(),
             reinstall=bool(given["reinstall"]),
         )
+
+    def _removals(self) -> tuple[tuple[str, str], ...]:
+        versioned = [(kind, version) for kind in ("cuda", "cudnn") for version in self.given.get(f"old_{kind}") or ()]
+        if not all(version.strip() for _, version in versioned):
+            raise BadInputError("A version is empty.", "Name it like --cuda 11.8.")
+        return (*versioned, *((kind, "") for kind in ("torch", "driver") if self.given.get(f"old_{kind}")))
 
     def world(self) -> "World":
         if not (snapshot := self.given["machine"]):

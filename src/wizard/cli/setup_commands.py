@@ -10,11 +10,12 @@ from wizard.flow import Flow, Step
 from wizard.plain.steps import PlainWizard
 from wizard.probe.target import work_folder
 from wizard.runs.history import unfinished_run
-from wizard.support.errors import BadInputError
+from wizard.support.errors import BadInputError, WaitingError
 from wizard.views import COMMAND, grid, line
 from wizard.views.choice import why_not_view
 from wizard.views.machine import machine_view
 from wizard.views.monitor import BARS, PLAIN_BARS, page_view
+from wizard.views.plans import removable_view
 from wizard.views.results import drift_view
 from wizard.worlds.saved import DemoWorld, examples
 
@@ -93,6 +94,18 @@ def install(session: Session) -> None:
         raise BadInputError("Nothing can be installed on a snapshot.", "Use `gpu-setup plan --machine FILE`.")
     verifying = not session.given["no_verify"] and not session.given["dry_run"]
     _drive(session, session.flow([*PLANNING, *([Step.TEST] if verifying else [])]))
+
+
+def purge(session: Session) -> None:
+    removing = bool(session.wishes().remove)
+    flow = session.flow([Step.DETECT, Step.INSTALL if removing else Step.PURGE])
+    _drive(session, flow)
+    if not removing and not session.given["json"]:
+        session.terminal.show(removable_view(flow.found.removable), gap=False)
+    if session.answer["for_administrator"] and not flow.dry_run:
+        raise WaitingError(
+            "The rest needs root, and there is no sudo here.", "Send the commands above to an administrator."
+        )
 
 
 def project(session: Session) -> None:

@@ -79,7 +79,7 @@ class PlainWizard:
         self._prepare()
         if self._wizard:
             self._show(machine_view(flow.machine))
-        if flow.machine.target.offered and flow.step is not flow.steps[-1]:
+        if flow.machine.target.offered and Step.CHOOSE in flow.steps:
             folder = short_path(flow.machine.target.folder)
             self._show(line(f"This is gpu-setup's own source, so the work goes in {folder}.", WARN))
             if other := self._ask("Enter to accept, or type another folder"):
@@ -119,7 +119,7 @@ class PlainWizard:
         leftovers = flow.found.leftovers or ()
         while self._wizard:
             rows = [
-                (line(f"{number}."), _on_one_line(leftover_line(each, each.package.name in flow.found.ticked)))
+                (line(f"{number}."), _on_one_line(leftover_line(each, each.key in flow.found.ticked)))
                 for number, each in enumerate(leftovers, 1)
             ]
             self._show(paragraphs(purge_heading(flow), grid(rows, right=[0], gap=1) if rows else None))
@@ -127,7 +127,7 @@ class PlainWizard:
                 return
             for word in answer.replace(",", " ").split():
                 if word.isdecimal() and 1 <= int(word) <= len(leftovers):
-                    flow.toggle(leftovers[int(word) - 1].package.name)
+                    flow.toggle(leftovers[int(word) - 1].key)
 
     def _change(self) -> None:
         flow = self._flow

@@ -13,6 +13,15 @@ class Plan:
     notes: tuple[str, ...] = ()
     blocker: WizardError | None = None
     """Why the plan can be shown but not carried out."""
+    for_administrator: tuple[str, ...] = ()
+    """The commands for what needs root, where that is not to be had."""
+
+    @property
+    def needs_root(self) -> bool:
+        return any(action.needs_root for action in self.actions)
+
+    def then(self, other: "Plan") -> "Plan":
+        return Plan(self.title, self.actions + other.actions, self.notes + other.notes, self.blocker or other.blocker)
 
     @property
     def diff(self) -> str:

@@ -1,18 +1,36 @@
 """The packages of an old or conflicting PyTorch, and which of them are safe to tick for the user."""
 
+import os
+
 from msgspec import Struct
 
 from wizard.machine import Package, Target
 from wizard.machine.stack import COMPANIONS, in_stack, library_of, needed_by
+from wizard.machine.system import Removable
 from wizard.sources import Resolution
+from wizard.support.text import listed, short_path
 
 
 class Leftover(Struct, frozen=True):
-    package: Package
+    key: str
+    """A package's name, or a `Removable`'s key."""
+    label: str
+    bytes: int | None
     reason: str
     ticked: bool
     required: bool = False
     """The install cannot go on with it in place."""
+
+
+def system_leftover(removable: Removable) -> Leftover:
+    """Never ticked for the user: PyTorch does not need it gone."""
+    where = (
+        f"{removable.origin} in {short_path(os.path.commonpath(removable.paths))}"
+        if removable.paths
+        else removable.origin
+    )
+    users = f", used by {listed(removable.used_by)}" if removable.used_by else ""
+    return Leftover(removable.key, removable.label, removable.bytes, where + users, ticked=False)
 
 
 def find_leftovers(target: Target, resolution: Resolution) -> tuple[Leftover, ...]:
@@ -29,18 +47,20 @@ def find_leftovers(target: Target, resolution: Resolution) -> tuple[Leftover, ..
     }
 
     def judge(package: Package) -> Leftover | None:
-        name = package.name
+        name, label = package.name, f"{package.name} {package.version}"
         if name in incoming:
-            return Leftover(package, "damaged" if package.damaged else "replaced", ticked=True, required=True)
+            return Leftover(
+                name, label, package.bytes, "damaged" if package.damaged else "replaced", ticked=True, required=True
+            )
         if name not in resolution.unneeded:
             return None
         if name in COMPANIONS:
-            return Leftover(package, "made for another torch", ticked=True)
+            return Leftover(name, label, package.bytes, "made for another torch", ticked=True)
         if name in users:
-            return Leftover(package, f"{users[name]} needs it", ticked=False)
+            return Leftover(name, label, package.bytes, f"{users[name]} needs it", ticked=False)
         if library_of(name) in libraries:
-            return Leftover(package, "for another CUDA", ticked=True)
-        return Leftover(package, "unused", ticked=False)
+            return Leftover(name, label, package.bytes, "for another CUDA", ticked=True)
+        return Leftover(name, label, package.bytes, "unused", ticked=False)
 
     leftovers = filter(None, map(judge, stack))
-    return tuple(sorted(leftovers, key=lambda each: (not each.required, not each.ticked, -(each.package.bytes or 0))))
+    return tuple(sorted(leftovers, key=lambda each: (not each.required, not each.ticked, -(each.bytes or 0))))

@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import shutil
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ from wizard.actions import AnyAction
 from wizard.backends import backend
 from wizard.runs import journal
 from wizard.runs.journal import Goal, Planned, Record
+from wizard.runs.root import call_helper
 from wizard.sources.settings import Settings
 from wizard.support.children import PACKAGE_PARENT, own_module
 from wizard.support.errors import StoppedError, WizardError
@@ -106,7 +108,10 @@ class Run:
 
     def start(self, goal: Goal, settings: Settings) -> None:
         """Returns once the runner has taken the run over."""
-        starts = self.record().starts
+        record = self.record()
+        starts = record.starts
+        if record.root_actions:
+            call_helper("serve", {self.folder.name: record.root_actions})
         self.stop_request.unlink(missing_ok=True)
         variables = os.environ | {
             SETTINGS_VARIABLE: msgspec.json.encode(settings).decode(),
@@ -123,6 +128,10 @@ class Run:
                 f"The runner could not start, and nothing was changed. Its log is {short_path(self.log)}.",
                 "Check that the disk is not full (`gpu-setup clean --downloads` frees some), then try again.",
             )
+
+    def discard_if_unstarted(self) -> None:
+        if not self.record().starts:
+            shutil.rmtree(self.folder)
 
     def stop(self) -> None:
         """The runner stops, and puts back what it has changed."""

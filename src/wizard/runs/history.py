@@ -3,6 +3,7 @@
 import shutil
 
 from wizard.runs import Run, journal, runs_folder
+from wizard.runs.root import call_helper, root_quarantine_bytes
 from wizard.support.errors import WizardError
 from wizard.support.files import tree_bytes
 from wizard.support.folders import downloads_folder
@@ -57,16 +58,23 @@ def _settled_runs() -> list[Run]:
     ]
 
 
+def _root_bytes(run: Run) -> int:
+    return root_quarantine_bytes(run.folder.name) if run.record().root_actions else 0
+
+
 def cleanable_bytes() -> tuple[int, int]:
     """Of quarantine, and of downloads."""
-    return sum(tree_bytes(run.quarantine) for run in _settled_runs()), tree_bytes(downloads_folder())
+    return sum(tree_bytes(run.quarantine) + _root_bytes(run) for run in _settled_runs()), tree_bytes(downloads_folder())
 
 
 def clean(quarantine: bool) -> None:
     check_none_running()
     # Downloads go first: the disk may be too full for the journal.
     shutil.rmtree(downloads_folder(), ignore_errors=True)
-    for run in _settled_runs() if quarantine else ():
+    settled = _settled_runs() if quarantine else []
+    if with_root := [run for run in settled if _root_bytes(run)]:
+        call_helper("clean", {run.folder.name: {} for run in with_root})
+    for run in settled:
         run.ballast.unlink(missing_ok=True)
         if not run.record().cleaned:
             journal.append(run.journal, journal.Cleaned())

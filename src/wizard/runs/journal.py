@@ -79,6 +79,10 @@ class Record:
     cleaned: bool = False
 
     @property
+    def root_actions(self) -> dict[int, AnyAction]:
+        return {index: action for index, action in enumerate(self.plan.actions) if action.needs_root}
+
+    @property
     def in_effect(self) -> list[int]:
         """The actions that have, or may have, changed something."""
         return [index for index, stage in enumerate(self.stages) if stage not in ("pending", "reverted")]

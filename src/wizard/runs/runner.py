@@ -14,8 +14,10 @@ import msgspec
 import psutil
 from filelock import FileLock, Timeout
 
+from wizard.actions.base import Action
 from wizard.runs import SETTINGS_VARIABLE, Progress, Run, journal
 from wizard.runs.journal import Ended, Ending, Event, Failed, Goal, Noted, Reached, Started
+from wizard.runs.root import RootLink, Verb
 from wizard.sources.settings import Settings
 from wizard.support.children import kill_tree
 from wizard.support.errors import StoppedError, WizardError, from_os_error
@@ -34,6 +36,7 @@ class Runner:
         self.settings = settings
         self.folder = run.quarantine
         self._run = run
+        self._root = RootLink(run.folder.name) if run.record().root_actions else None
         self._index = 0
         self._reverting = False
         self._next_stop_check = 0.0
@@ -101,7 +104,7 @@ class Runner:
         shutil.rmtree(self._run.quarantine / str(index), ignore_errors=True)
         self._enter(index, action.summary())
         self._write(Reached(index, "applying"))
-        action.apply(self)
+        self._do("apply", action)
         self._write(Reached(index, "applied"))
 
     def _revert(self, index: int) -> None:
@@ -109,8 +112,14 @@ class Runner:
         self._reverting = True
         self._enter(index, f"Undoing: {action.summary()}")
         self._write(Reached(index, "reverting"))
-        action.revert(self)
+        self._do("revert", action)
         self._write(Reached(index, "reverted"))
+
+    def _do(self, verb: Verb, action: Action) -> None:
+        if self._root and action.needs_root:
+            self._root.carry_out(verb, self._index, self)
+        else:
+            (action.apply if verb == "apply" else action.revert)(self)
 
     def _enter(self, index: int, heading: str) -> None:
         self._index, self.folder = index, self._run.quarantine / str(index)

@@ -1,5 +1,8 @@
 """Steps 4 and 5: review a plan, then follow the runner that carries it out."""
 
+import contextlib
+from collections.abc import Callable
+from concurrent.futures import Future
 from functools import partial
 from typing import ClassVar
 
@@ -30,7 +33,6 @@ class _ChangeView(StepView):
         super().__init__(flow)
         self._bar, self._below = ProgressBar(show_eta=False, id="progress"), Static()
         self._approved = self._stopping = self._quit_when_stopped = False
-        self._run: Run | None = None
         self._status: Status | None = None
 
     def compose(self) -> ComposeResult:
@@ -59,10 +61,22 @@ class _ChangeView(StepView):
         self._approved = True
         self.scroll_home(animate=False)
         self.text.update(line("Starting...", FAINT))
-        self.in_background(self._follow, self._show_outcome)
+        start = self._start_on_the_terminal() if self.flow.plan.needs_root else self.flow.start
+        self.in_background(lambda: self._follow(start()), self._show_outcome)
 
-    def _follow(self) -> None:
-        self._run = run = self.flow.start()
+    def _start_on_the_terminal(self) -> Callable[[], Run]:
+        """sudo asks for its password there. A failure waits, as one inside `suspend` would leave the screen off."""
+        outcome: Future[Run] = Future()
+        with contextlib.nullcontext() if self.app.is_headless else self.app.suspend():
+            try:
+                outcome.set_result(self.flow.start())
+            except KeyboardInterrupt:
+                outcome.set_exception(StoppedError("Stopped. Nothing was changed."))
+            except Exception as error:
+                outcome.set_exception(error)
+        return outcome.result
+
+    def _follow(self, run: Run) -> None:
         for status in run.follow():
             if self.left.is_set():
                 return

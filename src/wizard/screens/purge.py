@@ -23,7 +23,7 @@ class PurgeView(StepView):
         found = self.flow.found
         self.text.update(purge_heading(self.flow))
         if found.leftovers:
-            rows = [leftover_line(each, each.package.name in found.ticked) for each in found.leftovers]
+            rows = [leftover_line(each, each.key in found.ticked) for each in found.leftovers]
             self._menu.show(rows, self._menu.highlighted or 0)
 
     def keys(self) -> list[Key]:
@@ -31,5 +31,5 @@ class PurgeView(StepView):
 
     def action_tick(self) -> None:
         if self._menu.display and (leftovers := self.flow.found.leftovers):
-            self.flow.toggle(leftovers[self._menu.highlighted or 0].package.name)
+            self.flow.toggle(leftovers[self._menu.highlighted or 0].key)
             self.present()

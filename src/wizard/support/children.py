@@ -12,8 +12,8 @@ from pathlib import Path
 PACKAGE_PARENT = Path(__file__).parents[2]
 
 
-def own_module(name: str, *arguments: str) -> list[str]:
-    return [sys.executable, "-m", name, *arguments]
+def own_module(name: str, *arguments: str, flags: Sequence[str] = ()) -> list[str]:
+    return [sys.executable, *flags, "-m", name, *arguments]
 
 
 def kill_tree(pid: int) -> None:

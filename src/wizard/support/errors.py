@@ -20,6 +20,10 @@ class NoBuildError(WizardError):
     exit_code = 3
 
 
+class WaitingError(WizardError):
+    exit_code = 4
+
+
 class StoppedError(WizardError):
     exit_code = 130
 

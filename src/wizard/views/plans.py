@@ -7,9 +7,10 @@ from rich.text import Text
 
 from wizard.actions import AnyAction
 from wizard.flow import Flow, Step
-from wizard.planning.purge import Leftover
+from wizard.machine.system import Removable
+from wizard.planning.purge import Leftover, system_leftover
 from wizard.support.text import short_path, size
-from wizard.views import BAD, FAINT, GOOD, STRONG, error_view, grid, line, notes_view, paragraphs
+from wizard.views import BAD, COMMAND, FAINT, GOOD, STRONG, WARN, error_view, grid, line, notes_view, paragraphs
 
 _UNDO = {"exact": "", "best-effort": " (undone as far as possible)", "none": " (cannot be undone)"}
 _DIFF_STYLES = {"+": GOOD, "-": BAD}
@@ -21,9 +22,9 @@ def purge_heading(flow: Flow) -> RenderableType:
         return paragraphs(
             line("Nothing to remove", STRONG), line(f"No old or conflicting PyTorch packages are in {where}.")
         )
-    freed = sum(each.package.bytes or 0 for each in flow.found.leftovers if each.package.name in flow.found.ticked)
+    freed = sum(each.bytes or 0 for each in flow.found.leftovers if each.key in flow.found.ticked)
     return paragraphs(
-        line(f"Old packages in {where}", STRONG),
+        line("Old installs" if flow.found.removable else f"Old packages in {where}", STRONG),
         line(
             f"The ticked ones ({size(freed)}) go to quarantine once the new ones are downloaded. Undo brings them back."
         ),
@@ -31,18 +32,32 @@ def purge_heading(flow: Flow) -> RenderableType:
 
 
 def leftover_line(leftover: Leftover, ticked: bool) -> Text:
-    package = leftover.package
     facts = [
-        *([size(package.bytes)] if package.bytes else []),
+        *([size(leftover.bytes)] if leftover.bytes else []),
         leftover.reason + (", so it must go" if leftover.required else ""),
     ]
-    text = line(f"[{'x' if ticked else ' '}] {package.name} {package.version}")
+    text = line(f"[{'x' if ticked else ' '}] {leftover.label}")
     return text.append_text(line(f"\n    {', '.join(facts)}", FAINT))
+
+
+def removable_view(found: Sequence[Removable]) -> RenderableType:
+    if not found:
+        return line("No toolkit, cuDNN, driver or PyTorch was found to remove.")
+    rows = (
+        (line(each.label, STRONG), line(size(each.bytes) if each.bytes else ""), line(each.reason))
+        for each in map(system_leftover, found)
+    )
+    return paragraphs(
+        grid(rows, right=[1]), line("Remove one with --cuda VERSION, --cudnn VERSION, --torch or --driver.")
+    )
 
 
 def actions_view(actions: Sequence[AnyAction]) -> RenderableType:
     rows = (
-        (line(f"{number}."), line(action.summary()).append(_UNDO[action.undo], FAINT))
+        (
+            line(f"{number}."),
+            line(action.summary()).append(", as root" * action.needs_root, WARN).append(_UNDO[action.undo], FAINT),
+        )
         for number, action in enumerate(actions, 1)
     )
     return grid(rows, gap=1)
@@ -69,23 +84,28 @@ def plan_view(flow: Flow) -> RenderableType:
     plan, installing = flow.plan, flow.step is not Step.PROJECT
     if plan.blocker and not installing:
         return error_view(plan.blocker)
-    if not plan.actions:
-        assert flow.found.chosen
+    if not plan.actions and not plan.for_administrator and flow.found.chosen:
         kept = line(f"{flow.found.chosen.name} is in {short_path(flow.machine.target.prefix)}, and is left alone.")
         if installing:
             return paragraphs(line("Nothing to install", STRONG), kept, notes_view(plan.notes))
         return paragraphs(line("Nothing to edit", STRONG), *map(line, plan.notes))
     details = list(_details(plan.actions))
-    into = f" in {short_path(flow.machine.target.prefix)}" if installing else ""
+    into = f" in {short_path(flow.machine.target.prefix)}" if installing and flow.found.chosen else ""
     return paragraphs(
         line(plan.title + into, STRONG),
         error_view(plan.blocker) if plan.blocker else None,
         actions_view(plan.actions),
         notes_view(plan.notes),
         None if plan.blocker else line(_promise(flow)),
+        _administrator_view(plan.for_administrator),
         diff_view(plan.diff) if plan.diff else None,
         Group(*details) if details else None,
     )
+
+
+def _administrator_view(commands: Sequence[str]) -> RenderableType | None:
+    heading = line("There is no sudo here. For the rest, ask an administrator to run:")
+    return Group(heading, *(line(command, COMMAND) for command in commands)) if commands else None
 
 
 def _promise(flow: Flow) -> str:

@@ -6,6 +6,7 @@ from datetime import datetime
 from rich.console import RenderableType
 from rich.text import Text
 
+from wizard.actions import EditLines, RemoveSystemPackages, SetAside
 from wizard.runs import Progress, Status
 from wizard.runs.journal import Record
 from wizard.support.text import duration, short_path, size
@@ -18,6 +19,7 @@ _STAGES = {
     "reverting": ("undoing", WARN),
     "reverted": ("undone", WARN),
 }
+SYSTEM_ACTIONS = (EditLines, RemoveSystemPackages, SetAside)
 _STATES = {"done": GOOD, "failed": BAD, "interrupted": BAD}
 
 
@@ -39,6 +41,16 @@ def progress_text(progress: Progress) -> str:
     return f"{text}, {size(int(progress.per_second))}/s, {duration((progress.total - done) / progress.per_second)} left"
 
 
+def run_title(record: Record) -> str:
+    """With the environment, unless the run leaves it alone."""
+    plan = record.plan
+    return (
+        plan.title
+        if all(isinstance(action, SYSTEM_ACTIONS) for action in plan.actions)
+        else f"{plan.title}, {short_path(plan.target)}"
+    )
+
+
 def history_view(statuses: Sequence[Status]) -> RenderableType:
     if not statuses:
         return line("No runs yet.")
@@ -46,7 +58,7 @@ def history_view(statuses: Sequence[Status]) -> RenderableType:
         (
             line(datetime.fromisoformat(status.record.plan.time).astimezone().strftime("%Y-%m-%d %H:%M"), FAINT),
             line(status.state, _STATES.get(status.state, WARN)),
-            line(f"{status.record.plan.title}, {short_path(status.record.plan.target)}"),
+            line(run_title(status.record)),
         )
         for status in statuses
     )

@@ -1,10 +1,13 @@
 """What the flow works on: this machine, a saved one, or an example. Only here do decisions meet the outside."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Protocol
 
 from wizard.machine import Machine
+from wizard.machine.system import Removable
 from wizard.monitor import Monitor
+from wizard.planning.removal import Surroundings
 from wizard.smoke import Listener, Report
 from wizard.sources import Request, Resolution, Stock
 from wizard.sources.settings import Settings
@@ -28,6 +31,12 @@ class World(Protocol):
     def settings(self, machine: Machine, wishes: Wishes) -> Settings: ...
 
     def resolve(self, machine: Machine, wishes: Wishes, request: Request, stock: Stock | None) -> Resolution: ...
+
+    def removable(self, machine: Machine) -> tuple[Removable, ...]: ...
+
+    def surroundings(self, chosen: Sequence[Removable]) -> Surroundings: ...
+
+    def has_root(self) -> bool: ...
 
     def lack_of_room(self, machine: Machine, resolution: Resolution) -> WizardError | None: ...
 

@@ -1,12 +1,17 @@
 """This machine."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
+from wizard.backends import backend
 from wizard.catalog import load_catalog
 from wizard.choose import variants_to_look_for, with_best_python
 from wizard.machine import Machine
+from wizard.machine.system import Removable
 from wizard.monitor import LiveMonitor, Monitor
+from wizard.planning.removal import Surroundings
 from wizard.probe import probe
+from wizard.probe.removable import find_removable
 from wizard.projects import LIMIT_MB
 from wizard.smoke import Listener, Report, run_smoke_tests
 from wizard.sources import Request, Resolution, Stock
@@ -19,6 +24,7 @@ from wizard.support.files import free_bytes, nearest_existing, read_text
 from wizard.support.folders import downloads_folder
 from wizard.support.text import short_path, size
 from wizard.wishes import Wishes
+from wizard.worlds.surroundings import look_around
 
 # A low estimate, so as not to refuse what would fit; the exact size is checked before unpacking.
 UNPACKED_PER_BYTE = 1.5
@@ -46,6 +52,15 @@ class LiveWorld:
 
     def settings(self, machine: Machine, wishes: Wishes) -> Settings:
         return load_settings(wishes, Path(machine.target.folder), Path(machine.target.prefix))
+
+    def removable(self, machine: Machine) -> tuple[Removable, ...]:
+        return find_removable(machine)
+
+    def surroundings(self, chosen: Sequence[Removable]) -> Surroundings:
+        return look_around(chosen)
+
+    def has_root(self) -> bool:
+        return backend().as_root([], may_ask=False) is not None
 
     def lack_of_room(self, machine: Machine, resolution: Resolution) -> WizardError | None:
         downloads = (downloads_folder(), missing_bytes(resolution.wheels))

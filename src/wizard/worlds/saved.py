@@ -1,5 +1,6 @@
 """A machine that is not this one: a snapshot, or a bundled example. Nothing that it names is run or opened."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import msgspec
@@ -7,8 +8,10 @@ from msgspec.structs import replace
 
 from wizard.machine import Machine
 from wizard.machine.snapshot import load_snapshot
+from wizard.machine.system import Removable
 from wizard.monitor import Host, Monitor, Sample
 from wizard.nvml import Reading
+from wizard.planning.removal import Surroundings
 from wizard.planning.request import estimate
 from wizard.projects import LIMIT_MB, read_project
 from wizard.smoke import Listener, Report, skipped_report
@@ -49,6 +52,16 @@ class SnapshotWorld:
 
     def resolve(self, machine: Machine, wishes: Wishes, request: Request, stock: Stock | None) -> Resolution:
         return estimate(request, machine)
+
+    def removable(self, machine: Machine) -> tuple[Removable, ...]:
+        """A snapshot does not say where its toolkits came from."""
+        return ()
+
+    def surroundings(self, chosen: Sequence[Removable]) -> Surroundings:
+        return Surroundings()
+
+    def has_root(self) -> bool:
+        return True
 
     def lack_of_room(self, machine: Machine, resolution: Resolution) -> WizardError | None:
         return None

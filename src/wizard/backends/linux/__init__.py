@@ -3,22 +3,30 @@
 import os
 import platform
 import re
+import shutil
+import subprocess
+from collections import defaultdict
 from pathlib import Path
 
 from wizard.backends.base import Backend, DriverFiles
+from wizard.backends.linux.apt import Apt
 from wizard.backends.linux.context import read_context
 from wizard.backends.linux.pci import read_gpus
+from wizard.backends.linux.users import leave_sudo
+from wizard.backends.packages import PackageManager
 from wizard.machine import Context, Gpu, Modules, System
 from wizard.support.files import peek
 from wizard.support.versions import numbers
 
 LIBRARY_FOLDERS = ("usr/lib/*-linux-gnu", "usr/lib/*-linux-gnu/nvidia/current", "usr/lib64", "usr/lib")
 TOOLKIT_FOLDERS = ("usr/local/cuda*", "opt/cuda*", "usr/lib/cuda", "opt/nvidia/hpc_sdk/*/*/cuda/*")
+_OTHER_OWNERS = (("rpm", "--query", "--queryformat=%{NAME}\n", "--file"), ("pacman", "--query", "--quiet", "--owns"))
 
 
 class Linux(Backend):
     def __init__(self, root: Path = Path("/")) -> None:
         self._root = root
+        self._apt = Apt()
 
     def system(self) -> System:
         name = re.search(r'^PRETTY_NAME="?([^"\n]+)', peek(self._root / "etc/os-release"), re.MULTILINE)
@@ -28,6 +36,46 @@ class Linux(Backend):
 
     def context(self) -> Context:
         return read_context(self._root, super().context())
+
+    def leave_sudo(self) -> None:
+        leave_sudo()
+
+    def package_manager(self) -> PackageManager | None:
+        return self._apt if (self._root / "usr/bin/apt-get").exists() else None
+
+    def owners(self, path: Path) -> list[str]:
+        manager = self.package_manager()
+        owners = manager.owners(path) if manager else []
+        for program, *question in _OTHER_OWNERS:
+            if found := shutil.which(program, path=os.defpath):
+                answer = subprocess.run([found, *question, path], capture_output=True, text=True, check=False)
+                owners += [] if answer.returncode else answer.stdout.split()
+        return owners
+
+    def driver_uninstaller(self) -> Path | None:
+        return path if (path := self._root / "usr/bin/nvidia-uninstall").exists() else None
+
+    def toolkit_links(self) -> list[Path]:
+        return sorted(folder for folder in self.toolkit_folders() if folder.is_symlink())
+
+    def loaded_files(self) -> dict[str, set[str]]:
+        loaded = defaultdict(set)
+        for process in self._root.glob("proc/[0-9]*"):
+            # The wizard's own monitor does not count.
+            if "wizard.nvml" not in peek(process / "cmdline"):
+                for file in re.findall(r" (/.*(?:cuda|cudnn).*)", peek(process / "maps")):
+                    loaded[file].add(peek(process / "comm"))
+        return loaded
+
+    def library_lists(self) -> list[Path]:
+        return [self._root / "etc/ld.so.conf", *sorted(self._root.glob("etc/ld.so.conf.d/*.conf"))]
+
+    def refresh_libraries(self) -> None:
+        subprocess.run(["/sbin/ldconfig"], capture_output=True, check=False)
+
+    def shell_files(self) -> list[Path]:
+        shared = (self._root / "etc" / name for name in ("environment", "profile", "bash.bashrc", "bashrc"))
+        return [*super().shell_files(), *shared, *sorted(self._root.glob("etc/profile.d/*.sh"))]
 
     def bus_gpus(self) -> list[Gpu]:
         return read_gpus(self._root)

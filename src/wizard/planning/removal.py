@@ -1,0 +1,140 @@
+"""The plan that removes toolkits, cuDNN or the driver, with what points at them."""
+
+import os
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from wizard.actions import AnyAction, EditLines, RemovePackages, RemoveSystemPackages, SetAside
+from wizard.actions.files import LineEdit
+from wizard.actions.packages import Installed
+from wizard.machine import Target
+from wizard.machine.stack import in_stack
+from wizard.machine.system import Removable, Transaction, is_driver, vital_role
+from wizard.planning import Plan
+from wizard.planning.install import read_only_error
+from wizard.planning.shell_lines import edit_lines
+from wizard.support.errors import BadInputError, WizardError
+from wizard.support.text import listed, short_path
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """What the machine says about a selection, so that the plan itself needs no look at it."""
+
+    simulation: Transaction = field(default_factory=Transaction)
+    links: dict[str, str] = field(default_factory=dict)
+    """Such as /usr/local/cuda, with the folder that each leads to."""
+    shell_files: dict[str, str] = field(default_factory=dict)
+    library_lists: dict[str, str] = field(default_factory=dict)
+    """The dynamic linker's files of folders. Both of these are paths with their text."""
+    needing_root: frozenset[str] = frozenset()
+    home: str = ""
+
+
+def removable_torch(target: Target) -> list[Removable]:
+    packages = [package for package in target.packages if in_stack(package.name)]
+    if not packages:
+        return []
+    torch, foreign = target.package("torch"), [package for package in packages if not package.removable]
+    return [
+        Removable(
+            kind="torch",
+            version=torch.version if torch else None,
+            origin="conda" if foreign and foreign[0].installer == "conda" else "pip",
+            bytes=sum(package.bytes or 0 for package in packages) or None,
+            packages=tuple(package.name for package in packages),
+            paths=(target.prefix,),
+            by_hand=f"Remove it with {foreign[0].installer or 'the tool that installed it'}." if foreign else None,
+        )
+    ]
+
+
+def select(found: Sequence[Removable], named: Collection[tuple[str, str]]) -> list[Removable]:
+    """`11.8` names 11.8.0, and no version names all of a kind."""
+    chosen = []
+    for kind, version in named:
+        alike = [each for each in found if each.kind == kind]
+        if not (matching := [each for each in alike if not version or f"{each.version}.".startswith(f"{version}.")]):
+            here = f"There is {listed(each.label for each in alike)}." if alike else "`gpu-setup purge` lists what is."
+            raise BadInputError(f"No {' '.join(filter(None, (kind, version)))} is installed.", here)
+        chosen += matching
+    return list(dict.fromkeys(chosen))
+
+
+def plan_removal(chosen: Sequence[Removable], target: Target, around: Surroundings) -> Plan:
+    title = f"Remove {listed(each.label for each in chosen)}"
+    if manual := next((each for each in chosen if each.by_hand), None):
+        return Plan(
+            title, blocker=WizardError(f"{manual.label} is not one that gpu-setup removes.", manual.by_hand or "")
+        )
+    actions: list[AnyAction] = []
+    blocker = _refusal(chosen, around.simulation)
+    if torch := next((each for each in chosen if each.kind == "torch"), None):
+        going = (
+            Installed(each.name, each.version, each.bytes) for each in target.packages if each.name in torch.packages
+        )
+        actions.append(RemovePackages(python=target.python.path, packages=tuple(going)))
+        blocker = blocker or read_only_error(target)
+    if around.simulation.remove:
+        actions.append(RemoveSystemPackages(packages=around.simulation.remove))
+
+    toolkits = [path for each in chosen if each.kind == "cuda" for path in each.paths]
+    links = [link for link, folder in around.links.items() if folder in toolkits]
+    files = (path for each in chosen if each.kind == "cudnn" for path in each.paths)
+    paths = [*toolkits, *links, *(path for path in files if not any(map(Path(path).is_relative_to, toolkits)))]
+    edits, notes = _edits([*toolkits, *links], around) if toolkits else ([], [])
+    for as_root in (True, False):
+        if own := tuple(path for path in paths if (path in around.needing_root) == as_root):
+            actions.append(SetAside(paths=own, as_root=as_root))
+    notes += [f"{each.label} is in use by {listed(each.used_by)}." for each in chosen if each.used_by]
+    if any(each.kind == "driver" for each in chosen):
+        notes.append("The driver stays loaded until the next reboot. After that, nothing can compute on the GPU.")
+    return Plan(title, (*actions, *edits), tuple(notes), blocker)
+
+
+def _refusal(chosen: Sequence[Removable], simulation: Transaction) -> WizardError | None:
+    named = {name for each in chosen for name in each.packages}
+    for package in (package for package in simulation.remove if package.name not in named):
+        role = vital_role(package) or ("the driver, which was not selected" if is_driver(package) else None)
+        if role:
+            return WizardError(
+                f"Removing this would also take {package.name}, which is part of {role}.",
+                "Nothing was changed. Ask the machine's administrator, who can untangle those packages.",
+            )
+    if simulation.install:
+        return WizardError(
+            f"Removing this would install {listed(package.name for package in simulation.install)} in its place.",
+            "Nothing was changed. First remove the packages that depend on it.",
+        )
+    return None
+
+
+def _edits(folders: Sequence[str], around: Surroundings) -> tuple[list[AnyAction], list[str]]:
+    spellings = [spelling for folder in folders for spelling in _spellings(folder, around.home)]
+    changes = {path: list(edit_lines(text, spellings)) for path, text in around.shell_files.items()}
+    for path, text in around.library_lists.items():
+        changes[path] = [
+            (line, None) for line in text.split("\n") if any(map(Path(line.strip()).is_relative_to, folders))
+        ]
+    actions: list[AnyAction] = []
+    notes = []
+    for path, lines in changes.items():
+        if edits := tuple(LineEdit(old, new) for old, new in dict(lines).items() if new != old):
+            actions.append(EditLines(path=path, edits=edits, as_root=path in around.needing_root))
+        if any(new == old for old, new in lines):
+            notes.append(f"{short_path(path)} names the toolkit in a line that is yours to edit.")
+    return actions, notes
+
+
+def _spellings(folder: str, home: str) -> Iterator[str]:
+    yield folder
+    if home and Path(folder).is_relative_to(home):
+        yield from (f"{start}/{os.path.relpath(folder, home)}" for start in ("~", "$HOME", "${HOME}"))
+
+
+def without_root(plan: Plan) -> Plan:
+    """Where root is not to be had: all that can be done, and the rest as commands."""
+    commands = tuple(line for action in plan.actions if action.needs_root for line in action.commands())
+    actions = tuple(action for action in plan.actions if not action.needs_root)
+    return Plan(plan.title, actions, plan.notes, plan.blocker, commands)

@@ -1,0 +1,115 @@
+"""Every toolkit, cuDNN and driver outside Python environments: where it came from, its size, and what uses it."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from wizard.backends import backend
+from wizard.machine import Installation, Machine
+from wizard.machine.system import Kind, Removable, SystemPackage, classify
+from wizard.support.files import tree_bytes
+from wizard.support.versions import numbers, series
+
+# Anything else, such as /usr or a home, holds more than a toolkit.
+_OWN_FOLDER = re.compile(r"(cuda|cudatoolkit|cuda-toolkit)?[-_v]?[\d.]*", re.IGNORECASE)
+
+
+def find_removable(machine: Machine) -> tuple[Removable, ...]:
+    manager = backend().package_manager()
+    groups: dict[tuple[Kind, str], list[SystemPackage]] = defaultdict(list)
+    for package in manager.installed().values() if manager else ():
+        if group := classify(package):
+            groups[group].append(package)
+
+    found = []
+    toolkits = list(machine.toolkits)
+    for (kind, version), packages in sorted(groups.items()):
+        assert manager
+        names = {package.name for package in packages}
+        homes = [each for each in toolkits if kind == "cuda" and _is_home(each, version, names)]
+        toolkits = [each for each in toolkits if each not in homes]
+        folders = tuple(each.path for each in homes if _OWN_FOLDER.fullmatch(Path(each.path).name))
+        listed_bytes = sum(package.bytes or 0 for package in packages)
+        found.append(
+            Removable(
+                kind=kind,
+                version=(homes and homes[0].version) or version or _driver_version(packages),
+                origin=manager.origin,
+                bytes=max(listed_bytes, sum(tree_bytes(Path(folder)) for folder in folders)) or None,
+                packages=tuple(sorted(names)),
+                paths=folders,
+            )
+        )
+    found += map(_loose_toolkit, toolkits)
+    found += (
+        _loose_cudnn(each)
+        for each in machine.cudnn
+        if not backend().owners(next(Path(each.path).glob("cudnn*.h")).resolve())
+    )
+    if ("driver", "") not in groups and machine.driver and (uninstaller := backend().driver_uninstaller()):
+        by_hand = f"Run `sudo {uninstaller}`, which cannot be undone."
+        found.append(Removable(kind="driver", version=machine.driver.version, origin="runfile", by_hand=by_hand))
+    loaded = backend().loaded_files()
+    return tuple(replace(each, used_by=tuple(dict.fromkeys(_users(each, loaded, machine)))) for each in found)
+
+
+def _is_home(toolkit: Installation, version: str, packages: set[str]) -> bool:
+    same_version = series(toolkit.version or version) == version
+    return same_version and any(
+        not packages.isdisjoint(backend().owners(Path(toolkit.path, part))) for part in ("", "bin/nvcc")
+    )
+
+
+def _driver_version(packages: list[SystemPackage]) -> str | None:
+    return max((each.upstream for each in packages if numbers(each.upstream) >= (300,)), key=numbers, default=None)
+
+
+def _loose_toolkit(toolkit: Installation) -> Removable:
+    folder = Path(toolkit.path)
+    found = Removable(kind="cuda", version=toolkit.version, origin="folder", paths=(toolkit.path,))
+    if (folder / "conda-meta").is_dir():
+        return replace(
+            found, origin="conda", by_hand=f"Remove its cuda packages with `conda remove --prefix {folder}`."
+        )
+    if owners := backend().owners(folder) or backend().owners(folder / "bin/nvcc"):
+        return replace(found, by_hand=f"It belongs to {owners[0]}: remove it with the tool that installed that.")
+    if not _OWN_FOLDER.fullmatch(folder.name) or not folder.name or Path.home().is_relative_to(folder):
+        return replace(found, by_hand=f"{folder} may hold more than the toolkit; remove its files by hand.")
+    return replace(
+        found, origin="runfile" if any(folder.glob("bin/*uninstall*")) else "folder", bytes=tree_bytes(folder)
+    )
+
+
+def _loose_cudnn(cudnn: Installation) -> Removable:
+    headers = Path(cudnn.path)
+    libraries = {path.resolve() for path in headers.parent.glob("lib*") if path.is_dir()}
+    files = sorted([*headers.glob("cudnn*.h"), *(file for folder in libraries for file in folder.glob("libcudnn*"))])
+    in_conda = (headers.parent / "conda-meta").is_dir()
+    return Removable(
+        kind="cudnn",
+        version=cudnn.version,
+        origin="conda" if in_conda else "folder",
+        bytes=sum(file.lstat().st_size for file in files),
+        paths=tuple(map(str, files)),
+        by_hand=f"Run `conda remove --prefix {headers.parent} cudnn`." if in_conda else None,
+    )
+
+
+def _users(removable: Removable, loaded: dict[str, set[str]], machine: Machine) -> Iterator[str]:
+    def is_inside(path: str) -> bool:
+        return any(Path(path).is_relative_to(own) for own in removable.paths)
+
+    if removable.kind == "driver" and any(gpu.listed for gpu in machine.gpus):
+        yield "the display" if any(gpu.listed and gpu.display for gpu in machine.gpus) else "the GPU"
+    for variable in ("PATH", "LD_LIBRARY_PATH", "CUDA_HOME", "CUDA_PATH"):
+        if any(is_inside(os.path.realpath(entry)) for entry in os.environ.get(variable, "").split(os.pathsep) if entry):
+            yield variable
+    yield from (f"the link {link}" for link in backend().toolkit_links() if is_inside(os.path.realpath(link)))
+    library = {"driver": "/libcuda.so", "cudnn": "/libcudnn"}.get(removable.kind) if not removable.paths else None
+    for file, programs in loaded.items():
+        if is_inside(file) or (library and library in file and "-packages/" not in file):
+            yield from sorted(programs)

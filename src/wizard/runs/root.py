@@ -1,0 +1,85 @@
+"""The user's side of the root helper: starting it in the foreground, and asking it for an approved action."""
+
+import os
+import socket
+import subprocess
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+
+from wizard.actions import AnyAction
+from wizard.actions.base import Workspace
+from wizard.backends import backend
+from wizard.support.children import PACKAGE_PARENT, own_module
+from wizard.support.errors import WizardError
+from wizard.support.files import peek
+
+Verb = Literal["apply", "revert"]
+
+
+class Approval(Struct, frozen=True):
+    """All that the helper is ever told, apart from which of these actions is next."""
+
+    uid: int
+    run: str
+    actions: dict[int, AnyAction]
+
+
+class Order(Struct, frozen=True):
+    verb: Verb
+    index: int
+
+
+class Word(Struct, frozen=True):
+    kind: Literal["log", "note", "done", "failed"]
+    text: str = ""
+    remedy: str = ""
+
+
+def root_folder(uid: int, run: str) -> Path:
+    """Root's own: what it restores from must not be the user's to change."""
+    return backend().system_state_folder / f"{uid}-{run}"
+
+
+def root_quarantine_bytes(run: str) -> int:
+    return int(peek(root_folder(os.getuid(), run) / "bytes") or 0)
+
+
+def call_helper(mode: Literal["serve", "clean"], approvals: Mapping[str, Mapping[int, AnyAction]]) -> None:
+    """In the foreground, since a sudo ticket does not follow a detached process."""
+    told = msgspec.json.encode([Approval(os.getuid(), run, dict(actions)) for run, actions in approvals.items()])
+    command = backend().as_root(own_module("wizard.runs.root_helper", mode, flags=["-B"]), sys.stdin.isatty())
+    if command is None or subprocess.run(command, input=told, cwd=PACKAGE_PARENT, check=False).returncode:
+        commands = [line for actions in approvals.values() for action in actions.values() for line in action.commands()]
+        by_hand = "".join(f"\n  {line}" for line in commands)
+        raise WizardError(
+            "This needs root, which was not granted. Nothing was changed.",
+            "Try again on a terminal, as a user who may use sudo." + (by_hand and f" Its root steps are:{by_hand}"),
+        )
+
+
+class RootLink:
+    """The helper ends when this closes, though never in the middle of an action."""
+
+    def __init__(self, run: str) -> None:
+        self._socket = socket.socket(socket.AF_UNIX)
+        self._socket.connect(str(root_folder(os.getuid(), run) / "socket"))
+        self._words = self._socket.makefile("rb")
+
+    def carry_out(self, verb: Verb, index: int, work: Workspace) -> None:
+        lost = WizardError("The process that runs as root has ended.", "Check that nothing is killing it.")
+        try:
+            self._socket.sendall(msgspec.json.encode(Order(verb, index)) + b"\n")
+            for word in (msgspec.json.decode(line, type=Word) for line in self._words):
+                if word.kind == "done":
+                    return
+                if word.kind == "failed":
+                    raise WizardError(word.text, word.remedy)
+                (work.log if word.kind == "log" else work.note)(word.text)
+        except ConnectionError:
+            pass
+        raise lost

@@ -1,0 +1,44 @@
+"""Killing a real runner at a chosen moment."""
+
+import os
+import subprocess
+import sys
+
+import msgspec
+
+from wizard.flow import Flow, Step
+from wizard.runs import SETTINGS_VARIABLE, Run
+from wizard.runs.root import call_helper
+from wizard.worlds.live import LiveWorld
+
+# The real runner, which dies as in a power cut just before it writes its nth event.
+DYING_RUNNER = """
+import itertools, os, sys
+from wizard.runs import journal, runner
+count, append = itertools.count(1), journal.append
+journal.append = lambda *event: os._exit(9) if next(count) == int(sys.argv[1]) else append(*event)
+runner.main(*sys.argv[2:])
+"""
+
+
+def plan_run(wishes, steps=(Step.DETECT, Step.CHOOSE, Step.INSTALL)):
+    flow = Flow(LiveWorld(), wishes, steps)
+    flow.prepare()
+    while flow.step is not steps[-1]:
+        flow.advance()
+        flow.prepare()
+    run = Run.create(flow.plan.title, "group", flow.machine.target.prefix, flow.plan.actions)
+    return run, flow.world.settings(flow.machine, flow.wishes)
+
+
+def die_at(event, run, goal, settings):
+    if actions := run.record().root_actions:
+        call_helper("serve", {run.folder.name: actions})
+    variables = os.environ | {SETTINGS_VARIABLE: msgspec.json.encode(settings).decode()}
+    command = [sys.executable, "-c", DYING_RUNNER, str(event), run.folder, goal]
+    assert subprocess.run(command, env=variables, check=False).returncode == 9
+
+
+def finish(run, goal, settings):
+    run.start(goal, settings)
+    return list(run.follow())[-1].state

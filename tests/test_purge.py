@@ -1,0 +1,186 @@
+"""Removing toolkits and drivers with real apt, dpkg, sudo and sshd, in a throw-away root."""
+
+import fcntl
+import json
+import os
+import pty
+import shlex
+import socket
+import subprocess
+from pathlib import Path
+
+import psutil
+import pytest
+from lab import debian
+from lab.commands import COMMAND, gpu_setup, wait_until
+from lab.crashes import die_at, finish, plan_run
+from lab.debian import call, clutter, packages, system_state
+
+from wizard.flow import Step
+from wizard.runs.history import all_runs
+from wizard.wishes import Wishes
+
+pytestmark = pytest.mark.throwaway
+BOTH = ("purge", "--cuda=11.8", "--cuda=12.1", "--yes")
+UNTOUCHED = {"cudatext", "cuda-keyring", "nvidia-driver-550"}
+STUDENT = Path("/home/student")
+
+
+def test_each_toolkit_is_purged_and_restored_and_nothing_else_is_touched(home):
+    clutter(home)
+    before = system_state(home)
+    listing = gpu_setup("purge", "--json").json["removable"]
+    assert [(each["kind"], each["version"], each["origin"], each["in_use"]) for each in listing] == [
+        ("cuda", "12.1.1", "deb", False),
+        ("driver", "550.163.01", "deb", False),
+        ("cuda", "11.8.0", "runfile", True),
+    ]
+    gpu_setup(*BOTH)
+    assert packages().keys() == UNTOUCHED
+    assert [path.name for path in Path("/usr/local").glob("cuda*")] == ["cuda-notes"]
+    assert (home / ".bashrc").read_text() == 'export TOKEN=s3cret\nexport PATH="$HOME/bin:$PATH"\n'
+    assert Path("/etc/ld.so.conf.d/mine.conf").read_text() == "/opt/lib\n"
+    assert "nvidia-driver-550" not in call("apt-get", "--simulate", "autoremove")
+    assert "s3cret" not in all_runs()[0].journal.read_text()
+    gpu_setup("undo", "--yes")
+    assert system_state(home) == before
+
+    gpu_setup("purge", "--driver", "--yes")
+    assert packages().keys() == {"cudatext", "cuda-keyring", "cuda-nvcc-12-1"}
+    assert gpu_setup("clean", "--yes", "--json").json["quarantine_bytes"] > 0
+    assert not list(Path("/var/lib/gpu-setup").rglob("*.deb"))
+
+
+def test_it_stops_before_taking_the_desktop_or_a_driver_that_was_not_selected(home):
+    clutter(home)
+    debian.install_deb("ubuntu-desktop", "1", depends="nvidia-driver-550")
+    debian.install_deb("nvidia-utils-550", "550.163.01-1", depends="cuda-nvcc-12-1")
+    before = system_state(home)
+    assert "ubuntu-desktop, which is part of the desktop" in gpu_setup("purge", "--driver", "--yes", code=1).err
+    assert "the driver, which was not selected" in gpu_setup("purge", "--cuda=12.1", "--yes", code=1).err
+    assert system_state(home) == before
+
+
+def test_a_removal_that_fails_half_way_is_put_back(home):
+    clutter(home, prerm="#!/bin/sh\nexit 1\n")
+    before = system_state(home)
+    assert "Everything is as it was" in gpu_setup(*BOTH, code=1).err
+    assert system_state(home) == before
+
+
+def test_a_held_dpkg_lock_is_named_and_nothing_is_lost(home):
+    clutter(home)
+    before = system_state(home)
+    with open("/var/lib/dpkg/lock-frontend", "ab") as lock:
+        fcntl.lockf(lock, fcntl.LOCK_EX)
+        assert "holds the package manager's lock" in gpu_setup(*BOTH, code=1).err
+    assert system_state(home) == before
+
+
+@pytest.mark.parametrize(
+    "event", [pytest.param(n, marks=[] if n in (3, 5) else pytest.mark.slow) for n in range(1, 13)]
+)
+def test_a_power_cut_at_each_journal_boundary(home, event):
+    clutter(home)
+    before = system_state(home)
+    run, settings = plan_run(Wishes(remove=(("cuda", ""),)), (Step.DETECT, Step.INSTALL))
+    assert len(run.record().stages) == 5
+    die_at(event, run, "apply", settings)
+    assert (finish(run, "apply", settings), packages().keys()) == ("done", UNTOUCHED)
+    die_at(event, run, "undo", settings)
+    assert (finish(run, "undo", settings), system_state(home)) == ("undone", before)
+
+
+def make_student(sudo=True, **scripts):
+    call("useradd", "--create-home", "--shell=/bin/bash", "student")
+    subprocess.run(["chpasswd"], input="student:lesson", text=True, check=True)
+    clutter(STUDENT, **scripts)
+    call("chown", "-R", "student:", STUDENT)
+    debian.write({"/etc/hosts": f"127.0.0.1 localhost {socket.gethostname()}\n"})
+    if sudo:
+        Path("/etc/sudoers.d/student").write_text(
+            "student ALL=(ALL) ALL\n" if sudo == "password" else "student ALL=(ALL) NOPASSWD: ALL\n"
+        )
+
+
+def as_student(*command, code=0):
+    variables = {"HOME": str(STUDENT), "PATH": "/usr/bin:/bin"}
+    options = {"user": "student", "group": "student", "extra_groups": [], "cwd": STUDENT, "stdin": subprocess.DEVNULL}
+    done = subprocess.run(command, env=variables, capture_output=True, text=True, check=False, **options)
+    assert done.returncode == code, done.stdout + done.stderr
+    return done.stdout + done.stderr * bool(code)
+
+
+@pytest.mark.throwaway("sudo")
+def test_under_sudo_the_users_files_stay_the_users():
+    make_student()
+    as_student("sudo", *COMMAND, *BOTH)
+    assert packages().keys() == UNTOUCHED
+    assert "cuda" not in (STUDENT / ".bashrc").read_text()
+    assert {path.owner() for path in STUDENT.rglob("*")} == {"student"}
+
+    # Root runs only the plan that was approved.
+    journal = next(STUDENT.glob(".local/state/gpu-setup/runs/*/journal.jsonl"))
+    journal.write_text(journal.read_text().replace("/usr/local/cuda-11.8", "/usr/local/other"))
+    assert "differs from the plan that was approved" in as_student(*COMMAND, "undo", "--yes", code=1)
+
+
+def test_without_sudo_it_does_the_users_part_and_prints_the_rest():
+    make_student(sudo=False)
+    Path("/usr/bin/sudo").unlink(missing_ok=True)
+    said = as_student(*COMMAND, *BOTH, code=4)
+    assert "apt-get purge --no-auto-remove cuda-12-1 cuda-nvcc-12-1" in said
+    assert "cuda" not in (STUDENT / ".bashrc").read_text()
+    assert "cuda-12-1" in packages()
+
+
+@pytest.mark.throwaway("sudo")
+def test_when_sudo_refuses_nothing_is_changed_or_left_unfinished():
+    make_student(sudo=False)
+    before = system_state(STUDENT)
+    assert "Its root steps are" in as_student(*COMMAND, *BOTH, code=1)
+    assert system_state(STUDENT) == before
+    assert json.loads(as_student(*COMMAND, "status", "--json"))["run"] is None
+
+
+@pytest.mark.throwaway("sudo", "sshd")
+def test_a_root_action_outlives_a_cut_ssh_connection(tmp_path):
+    make_student("password", prerm="#!/bin/sh\ntouch /tmp/reached\nwhile [ ! -e /tmp/go-on ]; do sleep 0.1; done\n")
+    before = system_state(STUDENT)
+    for name in ("host", "user"):
+        call("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", tmp_path / name)
+    debian.write({"/etc/ssh/student_keys": (tmp_path / "user.pub").read_text(), "/run/sshd/.keep": ""})
+    server = ["ListenAddress=127.0.0.1", "AuthorizedKeysFile=/etc/ssh/student_keys", "UsePAM=no", "StrictModes=no"]
+    call("/usr/sbin/sshd", "-f", os.devnull, "-h", tmp_path / "host", *(f"-o{option}" for option in server))
+    client = ["StrictHostKeyChecking=no", f"UserKnownHostsFile={os.devnull}", "ConnectionAttempts=10"]
+    ssh = [
+        "ssh",
+        "-tt",
+        "-F",
+        os.devnull,
+        "-i",
+        tmp_path / "user",
+        *(f"-o{option}" for option in client),
+        "student@127.0.0.1",
+    ]
+
+    ours, theirs = pty.openpty()
+    connection = subprocess.Popen([*ssh, shlex.join([*COMMAND, *BOTH])], stdin=theirs, stdout=theirs, stderr=theirs)
+    screen = b""
+    while b"password for student" not in screen:
+        screen += os.read(ours, 4096)
+    os.write(ours, b"lesson\n")
+    wait_until(Path("/tmp/reached").exists)
+    connection.kill()
+
+    def running(words):
+        return any(words in " ".join(each.info["cmdline"] or ()) for each in psutil.process_iter(["cmdline"]))
+
+    wait_until(lambda: not running("-m wizard purge"))
+    Path("/tmp/go-on").touch()
+    wait_until(lambda: not running("wizard.runs."))
+    assert json.loads(as_student(*COMMAND, "status", "--json"))["run"]["state"] == "done"
+    assert packages().keys() == UNTOUCHED
+    Path("/etc/sudoers.d/student").write_text("student ALL=(ALL) NOPASSWD: ALL\n")
+    as_student(*COMMAND, "undo", "--yes")
+    assert system_state(STUDENT) == before

@@ -1,0 +1,89 @@
+import pytest
+from lab.commands import gpu_setup, installed, tree
+
+from wizard.machine.system import SystemPackage, classify, vital_role
+from wizard.planning.shell_lines import edit_lines
+
+SAME = object()
+
+
+@pytest.mark.parametrize(
+    ("name", "version", "part_of"),
+    [
+        ("cuda-nvcc-12-1", "12.1.105-1", ("cuda", "12.1")),
+        ("cuda-12-6", "12.6.3-1", ("cuda", "12.6")),
+        ("libcublas-dev-12-1", "12.1.3.1-1", ("cuda", "12.1")),
+        ("cuda-toolkit-12-1-config-common", "12.1.105-1", ("cuda", "12.1")),
+        ("nvidia-cuda-toolkit", "11.8.89~11.8.0-5", ("cuda", "11.8")),
+        ("libcudnn9-dev-cuda-12", "9.10.2.21-1", ("cudnn", "9.10.2")),
+        ("cudnn9-cuda-12-9", "9.10.2.21-1", ("cudnn", "9.10.2")),
+        ("libnvidia-gl-550:i386", "550.163.01-0ubuntu1", ("driver", "")),
+        ("linux-modules-nvidia-550-generic", "6.8.0-51.52", ("driver", "")),
+        ("cuda-drivers-550", "550.163.01-1", ("driver", "")),
+        ("cudatext", "1.220-1", None),
+        ("cuda-keyring", "1.1-1", None),
+        ("cuda-compat-12-1", "530.30.02-1", None),
+        ("libnet-snpp-perl", "1.17", None),
+        ("python3-pycuda", "2022.2", None),
+        ("nvidia-container-toolkit", "1.17.4-1", None),
+        ("linux-image-6.8.0-1017-nvidia", "6.8.0-1017.19", None),
+        ("firmware-nvidia-graphics", "20250410-2", None),
+    ],
+)
+def test_packages_are_known_by_their_whole_name(name, version, part_of):
+    assert classify(SystemPackage(name, version)) == part_of
+
+
+@pytest.mark.parametrize(
+    ("name", "role"),
+    [
+        ("linux-modules-extra-6.8.0-51-generic", "the kernel"),
+        ("NetworkManager", "the network"),
+        ("gdm3", "the desktop"),
+        ("python3-pycuda", None),
+    ],
+)
+def test_vital_packages(name, role):
+    assert vital_role(SystemPackage(name, "1")) == role
+
+
+@pytest.mark.parametrize(
+    ("line", "becomes"),
+    [
+        ('export PATH="/opt/cuda-11.8/bin:$HOME/bin:$PATH"  # mine', 'export PATH="$HOME/bin:$PATH"  # mine'),
+        ("export PATH=$PATH:/opt/cuda-11.8/bin", None),
+        ("export PATH=/opt/cuda-11.8/bin${PATH:+:${PATH}}", None),
+        ("export PATH=/opt/cuda-11.8/bin:/opt/x${PATH:+:${PATH}}", "export PATH=/opt/x${PATH:+:${PATH}}"),
+        ('PATH="/usr/bin:/opt/cuda-11.8/bin:/bin"', 'PATH="/usr/bin:/bin"'),
+        ("    export CUDA_HOME=/opt/cuda-11.8", "    true"),
+        ("set -gx PATH /opt/cuda-11.8/bin ~/bin $PATH", "set -gx PATH ~/bin $PATH"),
+        ("fish_add_path /opt/cuda-11.8/bin", None),
+        ("[ -d /opt/cuda-11.8 ] && export PATH=/opt/cuda-11.8/bin:$PATH", SAME),
+        ("export CFLAGS=-I/opt/cuda-11.8/include", SAME),
+        ("export LD_LIBRARY_PATH=/opt/cuda-11.8/lib64\\", SAME),
+    ],
+)
+def test_a_shell_line_loses_only_its_cuda_part(line, becomes):
+    assert list(edit_lines(line, ["/opt/cuda-11.8"])) == [(line, line if becomes is SAME else becomes)]
+
+
+def test_other_toolkits_and_comments_are_left_and_a_dropped_variable_is_followed():
+    text = "# /opt/cuda\nPATH=/opt/cuda-12.1/bin:$PATH\nexport CUDA_HOME=/opt/cuda\nPATH=${CUDA_HOME}/bin:/x:$PATH\n"
+    assert [new for _, new in edit_lines(text, ["/opt/cuda"])] == [None, "PATH=/x:$PATH"]
+
+
+def test_purging_torch_leaves_other_packages_and_can_be_undone(old_environment):
+    before = tree(old_environment)
+    gpu_setup("purge", "--torch", code=2)
+    gpu_setup("purge", "--torch", "--yes")
+    assert installed(old_environment).keys() == {"numpy", "sympy", "tqdm"}
+    gpu_setup("undo", "--yes")
+    assert tree(old_environment) == before
+
+
+def test_a_folder_that_holds_more_than_a_toolkit_is_never_moved(home, monkeypatch):
+    (home / "software/include").mkdir(parents=True)
+    (home / "software/include/cuda.h").write_text("#define CUDA_VERSION 9010\n")
+    monkeypatch.setenv("CUDA_HOME", str(home / "software"))
+    assert "may hold more than the toolkit" in gpu_setup("purge", "--cuda=9.1", "--yes", code=1).err
+    assert (home / "software/include/cuda.h").exists()
