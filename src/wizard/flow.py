@@ -13,6 +13,7 @@ import msgspec
 from wizard.catalog import load_catalog
 from wizard.choose import Decision, decide
 from wizard.choose.candidates import Candidate
+from wizard.choose.toolkit import choose_toolkit
 from wizard.machine import Machine
 from wizard.machine.system import Removable
 from wizard.planning import Plan
@@ -28,7 +29,7 @@ from wizard.sources import Request, Resolution, Stock
 from wizard.sources.settings import torch_index_root
 from wizard.support.errors import BadInputError, WizardError
 from wizard.support.jobs import Job
-from wizard.wishes import Wishes
+from wizard.wishes import MATCHING, Wishes
 from wizard.worlds import World
 
 SIZING_SECONDS = 10
@@ -154,6 +155,11 @@ class Flow:
         if candidate != self.found.chosen:
             self.found = replace(self.found, chosen=candidate, leftovers=None)
 
+    def toggle_toolkit(self) -> None:
+        """The toolkit and cuDNN that match the build, for those who compile."""
+        wanted = None if self.wishes.toolkit or self.wishes.cudnn else MATCHING
+        self.wishes = msgspec.structs.replace(self.wishes, toolkit=wanted, cudnn=wanted)
+
     def toggle(self, name: str) -> None:
         if any(each.key == name and not each.required for each in self.found.leftovers or ()):
             self.found.ticked ^= {name}
@@ -230,6 +236,9 @@ class Flow:
             found.leftovers = (*find_leftovers(machine.target, resolution), *map(system_leftover, found.removable))
             found.ticked = frozenset(each.key for each in found.leftovers if each.ticked)
         plan = plan_install(machine, found.chosen, request, resolution, found.ticked)
+        if self.step is Step.INSTALL and (self.wishes.toolkit or self.wishes.cudnn):
+            choice = choose_toolkit(machine, self.wishes, found.chosen.build, load_catalog())
+            plan = plan.then(self.world.toolkit_plan(machine, self.wishes, choice, found.stock))
         if removing := [each for each in found.removable if each.key in found.ticked]:
             plan = self._within_reach(
                 plan.then(plan_removal(removing, machine.target, self.world.surroundings(removing)))

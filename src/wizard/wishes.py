@@ -9,6 +9,7 @@ from wizard.support.errors import BadInputError
 from wizard.support.versions import alternatives, local_tag
 
 VARIANT = re.compile(r"cpu|xpu|cu\d{3}|rocm\d+(\.\d+)+")
+MATCHING = "matching"
 
 
 class Wishes(msgspec.Struct, frozen=True, kw_only=True):
@@ -24,6 +25,10 @@ class Wishes(msgspec.Struct, frozen=True, kw_only=True):
     wheelhouse: Path | None = None
     offline: bool = False
     lock: bool = True
+    toolkit: str | None = None
+    cudnn: str | None = None
+    """Each a version, or MATCHING."""
+    nvidia_mirror: str | None = None
     reinstall: bool = False
     remove: tuple[tuple[str, str], ...] = ()
     """The kind and version of each install to purge."""
@@ -51,6 +56,12 @@ def parse_torch(spec: str, variant: str | None) -> tuple[str, str | None]:
             "Write it like --torch 2.6, --torch 2.6.0 or --torch '>=2.4,<2.7'.",
         ) from None
     return text, variant
+
+
+def check_version(option: str, version: str | None) -> str | None:
+    if version in (None, MATCHING) or re.fullmatch(r"\d+(\.\d+){0,3}", version or ""):
+        return version
+    raise BadInputError(f"'{version}' is not a version.", f"Give {option} alone, or with a version in digits and dots.")
 
 
 def check_package(requirement: str) -> str:

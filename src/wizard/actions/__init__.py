@@ -6,6 +6,7 @@ from wizard.actions.packages import Download, InstallPackages, RemovePackages
 from wizard.actions.project import EditProject, Lock
 from wizard.actions.sync import Sync
 from wizard.actions.system_packages import RemoveSystemPackages
+from wizard.actions.toolkit import Unpack, WriteShellBlock
 
 __all__ = [
     "AnyAction",
@@ -19,6 +20,8 @@ __all__ = [
     "RemoveSystemPackages",
     "SetAside",
     "Sync",
+    "Unpack",
+    "WriteShellBlock",
 ]
 
 AnyAction = (
@@ -32,4 +35,6 @@ AnyAction = (
     | RemoveSystemPackages
     | SetAside
     | Sync
+    | Unpack
+    | WriteShellBlock
 )

@@ -38,7 +38,7 @@ def _named(packages: Sequence[Wheel | Installed]) -> str:
     return listed([*(f"{each.name} {each.version}" for each in main), *more])
 
 
-def _lines(packages: Sequence[Wheel | Installed]) -> list[str]:
+def sized_lines(packages: Sequence[Wheel | Installed]) -> list[str]:
     largest_first = sorted(packages, key=lambda each: -(each.bytes or 0))
     return [f"{each.name} {each.version}" + (f", {size(each.bytes)}" if each.bytes else "") for each in largest_first]
 
@@ -49,12 +49,12 @@ class Download(Action, frozen=True, kw_only=True, tag="download"):
     def summary(self) -> str:
         remote = [wheel for wheel in self.wheels if not wheel.is_local]
         if not remote:
-            return f"Check {counted(len(self.wheels), 'wheel')} on this disk"
+            return f"Check {counted(len(self.wheels), 'file')} on this disk"
         total = sum(wheel.bytes or 0 for wheel in remote)
         known = "" if all(wheel.bytes for wheel in remote) else "over "
         amount = f" ({known}{size(total)})" if total else ""
         local = f", and {len(self.wheels) - len(remote)} on this disk" if len(remote) < len(self.wheels) else ""
-        return f"Download and check {counted(len(remote), 'wheel')}{amount}{local}"
+        return f"Download and check {counted(len(remote), 'file')}{amount}{local}"
 
     def apply(self, work: Workspace) -> None:
         total = missing_bytes(self.wheels)
@@ -77,7 +77,7 @@ class RemovePackages(Action, frozen=True, kw_only=True, tag="remove-packages"):
         return f"Move {_named(self.packages)} to quarantine"
 
     def details(self) -> list[str]:
-        return _lines(self.packages)
+        return sized_lines(self.packages)
 
     def apply(self, work: Workspace) -> None:
         site = Site(self.python)
@@ -112,7 +112,7 @@ class InstallPackages(Action, frozen=True, kw_only=True, tag="install-packages")
         return f"Install {_named(self.wheels)}"
 
     def details(self) -> list[str]:
-        return _lines(self.wheels)
+        return sized_lines(self.wheels)
 
     def apply(self, work: Workspace) -> None:
         site = Site(self.python)

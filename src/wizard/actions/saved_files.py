@@ -39,11 +39,15 @@ class SavedFile:
         """After a tool has written the file. From here on, a change to it is the user's."""
         write_atomically(self._after, _fingerprint(_content(self._path)))
 
+    def changed_since(self) -> bool:
+        after, now = _content(self._after), _fingerprint(_content(self._path))
+        return after is not None and now not in (after, _content(self._before))
+
     def put_back(self) -> None:
         before, after, now = _content(self._before), _content(self._after), _fingerprint(_content(self._path))
         if before in (None, now, after):
             return
-        if after not in (None, now):
+        if self.changed_since():
             earlier = f" The earlier one is {self._keep(self._copy, 'earlier')}." if self._copy.exists() else ""
             self._work.note(f"{self._path} was changed since, so it stays as it is.{earlier}")
             return

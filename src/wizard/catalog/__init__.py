@@ -77,6 +77,12 @@ class CudaMajor(Struct, frozen=True):
     min_sm: int
 
 
+class Toolkit(Struct, frozen=True):
+    series: str
+    releases: str
+    max_gcc: int
+
+
 class CudnnRule(Struct, frozen=True):
     since: str
     min_sm: int
@@ -93,6 +99,8 @@ class Catalog(Struct, frozen=True):
     full_support: dict[str, int]
     cudnn_rules: tuple[CudnnRule, ...]
     own_kernels_until: dict[int, str]
+    toolkits: tuple[Toolkit, ...]
+    first_toolkit: dict[int, str]
     cores_per_sm: dict[int, int]
     pci: tuple[PciRange, ...]
 

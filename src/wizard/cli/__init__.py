@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from wizard.backends import backend
-from wizard.cli.options import APPROVAL, BUILD, EXISTING, TARGET, merged, options
+from wizard.cli.options import APPROVAL, BUILD, EXISTING, INSTALLING, TARGET, merged, options
 from wizard.cli.outcome import as_wizard_error, conclude
 
 Values = Any
@@ -23,7 +23,7 @@ def _run(module: str, name: str) -> None:
 
 
 @click.group(invoke_without_command=True, context_settings={"help_option_names": ["-h", "--help"]})
-@options(*TARGET, *BUILD, "reinstall", "no-lock", *APPROVAL, "plain")
+@options(*TARGET, *BUILD, *INSTALLING, "no-lock", *APPROVAL, "plain")
 @click.version_option(package_name="gpu-setup")
 def gpu_setup(**_: Values) -> None:
     """Takes this machine to a PyTorch that is shown to run on its GPU. With no command, starts the wizard."""
@@ -39,7 +39,7 @@ def detect(**_: Values) -> None:
 
 
 @gpu_setup.command()
-@options(*TARGET, *BUILD, "reinstall", *APPROVAL)
+@options(*TARGET, *BUILD, *INSTALLING, *APPROVAL)
 @click.option("--why", is_flag=True, help="Also say why each other build was not chosen.")
 def plan(**_: Values) -> None:
     """Show the choice, the reasons and the actions."""
@@ -47,7 +47,7 @@ def plan(**_: Values) -> None:
 
 
 @gpu_setup.command()
-@options(*TARGET, *BUILD, "reinstall", *APPROVAL)
+@options(*TARGET, *BUILD, *INSTALLING, *APPROVAL)
 @click.option("--no-verify", is_flag=True, help="Skip the smoke tests.")
 def install(**_: Values) -> None:
     """Carry out that plan, then run the smoke tests."""
@@ -105,7 +105,7 @@ def status(**_: Values) -> None:
 
 
 @gpu_setup.command()
-@options("torch-index", *APPROVAL)
+@options("torch-index", "nvidia-mirror", *APPROVAL)
 def resume(**_: Values) -> None:
     """Follow the current run, or finish one that was cut short."""
     _run("run_commands", "resume")

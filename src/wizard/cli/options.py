@@ -7,6 +7,8 @@ from typing import Any, TypeVar
 
 import click
 
+from wizard.wishes import MATCHING
+
 Command = TypeVar("Command", bound=Callable[..., Any])
 Given = dict[str, Any]
 
@@ -18,6 +20,10 @@ class _AbsolutePath(click.Path):
         if not value:
             self.fail("The path is empty.", param, ctx)
         return Path(str(super().convert(os.path.abspath(os.path.expanduser(value)), param, ctx)))
+
+
+def _version_option(description: str) -> dict[str, Any]:
+    return {"metavar": "[VERSION]", "is_flag": False, "flag_value": MATCHING, "help": description}
 
 
 EXISTING = _AbsolutePath(exists=True)
@@ -32,6 +38,9 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "wheelhouse": {"metavar": "DIR", "type": EXISTING, "help": "Choose among, and install from, the wheels here."},
     "offline": {"is_flag": True, "help": "Use no network."},
     "machine": {"metavar": "FILE", "type": EXISTING, "help": "Decide for a saved snapshot instead of this machine."},
+    "toolkit": _version_option("Also install the CUDA toolkit, under your home, to compile CUDA code."),
+    "cudnn": _version_option("Also install cuDNN's headers and libraries there."),
+    "nvidia-mirror": {"metavar": "URL", "help": "A mirror that holds cuda/redist/ and cudnn/redist/."},
     "reinstall": {"is_flag": True, "help": "Install torch and all that it needs afresh, even if they look whole."},
     "no-lock": {"is_flag": True, "help": "Edit the project's file, but do not lock or sync."},
     "yes": {"is_flag": True, "help": "Approve the plan without asking."},
@@ -41,6 +50,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
 }
 TARGET = ("python", "venv", "project")
 BUILD = ("torch", "variant", "with", "torch-index", "wheelhouse", "offline", "machine")
+INSTALLING = ("toolkit", "cudnn", "nvidia-mirror", "reinstall")
 APPROVAL = ("yes", "dry-run")
 
 

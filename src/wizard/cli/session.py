@@ -11,7 +11,7 @@ from wizard.cli.options import Given
 from wizard.flow import Flow, Step
 from wizard.plain.terminal import Terminal
 from wizard.support.errors import BadInputError
-from wizard.wishes import Wishes, check_package, parse_torch
+from wizard.wishes import Wishes, check_package, check_version, parse_torch
 from wizard.worlds.live import LiveWorld
 from wizard.worlds.saved import SnapshotWorld
 
@@ -44,6 +44,9 @@ class Session:
             offline=bool(given["offline"]),
             lock=not given["no_lock"],
             remove=self._removals(),
+            toolkit=check_version("--toolkit", given["toolkit"]),
+            cudnn=check_version("--cudnn", given["cudnn"]),
+            nvidia_mirror=given["nvidia_mirror"],
             reinstall=bool(given["reinstall"]),
         )
 

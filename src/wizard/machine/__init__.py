@@ -163,6 +163,8 @@ class Machine(Struct, frozen=True, kw_only=True):
     driver: Driver | None = None
     toolkits: tuple[Installation, ...] = ()
     cudnn: tuple[Installation, ...] = ()
+    compiler: Dotted | None = None
+    """The version of g++."""
     interpreters: tuple[Interpreter, ...] = ()
     environments: tuple[str, ...] = ()
     target: Target

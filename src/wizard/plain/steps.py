@@ -12,7 +12,7 @@ from wizard.plain.terminal import ResultPrinter, Terminal
 from wizard.support.errors import StoppedError, WizardError
 from wizard.support.text import short_path
 from wizard.views import STRONG, WARN, error_view, grid, line, paragraphs
-from wizard.views.choice import candidate_line, choice_heading, explanation_view, why_not_view
+from wizard.views.choice import candidate_line, choice_heading, explanation_view, toolkit_line, why_not_view
 from wizard.views.machine import machine_view
 from wizard.views.plans import leftover_line, plan_view, purge_heading
 from wizard.views.results import next_steps_view, verdict_view
@@ -97,11 +97,14 @@ class PlainWizard:
         self._show(choice_heading(flow) if chosen == decision.recommended else None, gap=False)
         self._list(listed)
         self._show(explanation_view(decision, chosen))
-        while chosen and (answer := self._ask("Enter for the first, a number, a all, w why not").lower()):
+        while chosen and (answer := self._ask("Enter for the first, a number, a all, w why not, t toolkit").lower()):
             if answer.isdecimal() and 1 <= int(answer) <= len(listed):
                 flow.pick(listed[int(answer) - 1])
                 return
-            if answer == "a":
+            if answer == "t":
+                flow.toggle_toolkit()
+                self._show(toolkit_line(flow, chosen))
+            elif answer == "a":
                 self._list(listed := decision.working)
             else:
                 self._show(why_not_view(decision) if answer == "w" else line(f"Type a number from 1 to {len(listed)}."))

@@ -21,7 +21,8 @@ class Plan:
         return any(action.needs_root for action in self.actions)
 
     def then(self, other: "Plan") -> "Plan":
-        return Plan(self.title, self.actions + other.actions, self.notes + other.notes, self.blocker or other.blocker)
+        title = self.title if self.actions or not other.actions else other.title
+        return Plan(title, self.actions + other.actions, self.notes + other.notes, self.blocker or other.blocker)
 
     @property
     def diff(self) -> str:

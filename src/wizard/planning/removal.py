@@ -8,6 +8,7 @@ from pathlib import Path
 from wizard.actions import AnyAction, EditLines, RemovePackages, RemoveSystemPackages, SetAside
 from wizard.actions.files import LineEdit
 from wizard.actions.packages import Installed
+from wizard.actions.toolkit import BLOCK_END, BLOCK_START
 from wizard.machine import Target
 from wizard.machine.stack import in_stack
 from wizard.machine.system import Removable, Transaction, is_driver, vital_role
@@ -113,6 +114,10 @@ def _refusal(chosen: Sequence[Removable], simulation: Transaction) -> WizardErro
 def _edits(folders: Sequence[str], around: Surroundings) -> tuple[list[AnyAction], list[str]]:
     spellings = [spelling for folder in folders for spelling in _spellings(folder, around.home)]
     changes = {path: list(edit_lines(text, spellings)) for path, text in around.shell_files.items()}
+    for path, lines in changes.items():
+        # The wizard's own block loses its marks too.
+        if any(new is None and f"{BLOCK_START}\n{old}\n" in around.shell_files[path] for old, new in lines):
+            lines.extend((mark, None) for mark in (BLOCK_START, BLOCK_END) if mark in around.shell_files[path])
     for path, text in around.library_lists.items():
         changes[path] = [
             (line, None) for line in text.split("\n") if any(map(Path(line.strip()).is_relative_to, folders))

@@ -10,7 +10,7 @@ from wizard.machine import Context, Machine
 from wizard.probe.cards import merge_cards, read_driver
 from wizard.probe.interpreters import find_environments, find_interpreters
 from wizard.probe.target import find_target, work_folder
-from wizard.probe.toolkits import find_cudnn, find_toolkits
+from wizard.probe.toolkits import find_compiler, find_cudnn, find_toolkits
 from wizard.projects import read_project
 from wizard.support.files import free_bytes
 from wizard.support.jobs import Job
@@ -38,6 +38,7 @@ def probe(wishes: Wishes) -> Machine:
     context = Job(system.context, PROBE_SECONDS)
     toolkits = Job(find_toolkits, PROBE_SECONDS)
     cudnn = Job(find_cudnn, PROBE_SECONDS)
+    compiler = Job(find_compiler, PROBE_SECONDS)
     environments = Job(lambda: find_environments(folder), PROBE_SECONDS)
     searching = Job(lambda: find_interpreters(PROBE_SECONDS - 1), PROBE_SECONDS)
 
@@ -53,6 +54,7 @@ def probe(wishes: Wishes) -> Machine:
         driver=read_driver(answer, outcome("driver files", driver_files, DriverFiles())),
         toolkits=outcome("toolkits", toolkits, ()),
         cudnn=outcome("cuDNN", cudnn, ()),
+        compiler=outcome("compiler", compiler, None),
         interpreters=interpreters,
         environments=outcome("environments", environments, ()),
         target=target,

@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import subprocess
 from pathlib import Path
 
 from wizard.backends import backend
@@ -45,6 +46,13 @@ def find_cudnn() -> tuple[Installation, ...]:
         if all(parts):
             found.append(Installation(version=".".join(parts), path=str(header.parent)))
     return tuple(dict.fromkeys(found))
+
+
+def find_compiler() -> str | None:
+    if not (compiler := shutil.which("g++")):
+        return None
+    said = subprocess.run([compiler, "-dumpfullversion", "-dumpversion"], capture_output=True, text=True, check=False)
+    return match[0] if (match := re.match(r"\d+(\.\d+){1,2}", said.stdout)) else None
 
 
 def _defined(name: str, header: str) -> str:

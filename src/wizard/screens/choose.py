@@ -13,7 +13,7 @@ from wizard.flow import Flow
 from wizard.screens import Parting, StepView
 from wizard.screens.overlays import PageScreen
 from wizard.views import STRONG, error_view, line, paragraphs
-from wizard.views.choice import candidate_line, choice_heading, explanation_view, why_not_view
+from wizard.views.choice import candidate_line, choice_heading, explanation_view, toolkit_line, why_not_view
 from wizard.widgets import Key, Menu
 
 OTHERS, LOOK_AGAIN = "Other versions...", "Look again"
@@ -21,7 +21,7 @@ OTHERS, LOOK_AGAIN = "Other versions...", "Look again"
 
 class ChooseView(StepView):
     WAITING = "Asking which builds there are..."
-    BINDINGS: ClassVar[list[BindingType]] = [Binding("w", "why_not")]
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("w", "why_not"), Binding("t", "toolkit")]
 
     def __init__(self, flow: Flow) -> None:
         super().__init__(flow)
@@ -58,7 +58,10 @@ class ChooseView(StepView):
         if entry == OTHERS:
             self._explanation.update(line("Every build that fits this machine."))
         else:
-            self._explanation.update(explanation_view(self._decision, None if isinstance(entry, str) else entry))
+            candidate = None if isinstance(entry, str) else entry
+            self._explanation.update(
+                paragraphs(explanation_view(self._decision, candidate), toolkit_line(self.flow, candidate))
+            )
 
     def keys(self) -> list[Key]:
         return [*super().keys(), *([("w", "why not others?")] if self._entries else [])]
@@ -81,6 +84,11 @@ class ChooseView(StepView):
             self.present()
         else:
             super().back()
+
+    def action_toolkit(self) -> None:
+        if self._entries:
+            self.flow.toggle_toolkit()
+            self.on_option_list_option_highlighted()
 
     def action_why_not(self) -> None:
         if self._entries:

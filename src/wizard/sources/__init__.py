@@ -6,11 +6,14 @@ from msgspec import Struct
 
 from wizard.support.versions import local_tag, public
 
+NVIDIA_DOWNLOADS = "https://developer.download.nvidia.com/compute"
 PYTORCH_INDEX = "https://download.pytorch.org/whl"
 Origin = Literal["index", "wheelhouse", "configured", "pypi"]
 
 
 class Wheel(Struct, frozen=True, kw_only=True):
+    """Or one of NVIDIA's archives, which is fetched in the same way."""
+
     name: str
     version: str
     url: str = ""

@@ -126,4 +126,4 @@ class Downloader:
                     digest.update(chunk)
             if digest.hexdigest() != wheel.sha256:
                 return "does not match its published hash"
-        return None if zipfile.is_zipfile(path) else "is not a whole wheel"
+        return None if not wheel.url.endswith(".whl") or zipfile.is_zipfile(path) else "is not a whole wheel"

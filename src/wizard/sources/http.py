@@ -94,6 +94,16 @@ def explain(error: Exception, url: str) -> str:
     return f"the connection to {host} broke" if isinstance(error, httpx.TransportError) else text
 
 
+def read_body(response: httpx.Response, limit_mb: int) -> str:
+    response.raise_for_status()
+    body = bytearray()
+    for chunk in response.iter_bytes():
+        body += chunk
+        if len(body) > limit_mb * 2**20:
+            raise BadInputError(f"{response.url} is over the limit of {limit_mb} MB.", "Check the address.")
+    return body.decode(errors="replace")
+
+
 def size_of(url: str, settings: Settings, seconds: float) -> int | None:
     """Raises what httpx raises. One byte is asked for, as signed addresses refuse HEAD."""
     headers = {"Range": "bytes=0-0", "Accept-Encoding": "identity"}

@@ -13,10 +13,9 @@ from packaging.utils import parse_wheel_filename
 
 from wizard.machine import Interpreter
 from wizard.sources import Wheel
-from wizard.sources.http import client_for
+from wizard.sources.http import client_for, read_body
 from wizard.sources.settings import Settings
 from wizard.sources.urls import file_name, local_path, without_login
-from wizard.support.errors import BadInputError
 from wizard.support.files import read_text
 from wizard.support.versions import numbers
 
@@ -50,13 +49,7 @@ def _remote_links(client: httpx.Client, url: str) -> list[str]:
         # The PyTorch index says 403 for a page that it does not have.
         if response.status_code in (403, 404):
             return []
-        response.raise_for_status()
-        page = bytearray()
-        for chunk in response.iter_bytes():
-            page += chunk
-            if len(page) > PAGE_LIMIT_MB * 2**20:
-                raise BadInputError(f"{url} is over the limit of {PAGE_LIMIT_MB} MB.", "Check the index's address.")
-    links = _absolute(str(response.url), page.decode(errors="replace"))
+        links = _absolute(str(response.url), read_body(response, PAGE_LIMIT_MB))
     return [link for link in links if link.startswith("http")]
 
 

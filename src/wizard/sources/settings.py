@@ -6,7 +6,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from wizard.sources import PYTORCH_INDEX
+from wizard.sources import NVIDIA_DOWNLOADS, PYTORCH_INDEX
 from wizard.sources.pip_config import read_pip_config
 from wizard.sources.urls import Login, as_url, host_of, local_path, login_in, without_login
 from wizard.sources.uv_config import is_true, read_uv_config
@@ -20,6 +20,7 @@ class Settings(Struct, frozen=True, kw_only=True):
 
     folder: str = "."
     torch_index: str = PYTORCH_INDEX
+    nvidia_mirror: str = NVIDIA_DOWNLOADS
     wheelhouse: str | None = None
     offline: bool = False
     no_index: bool = False
@@ -78,12 +79,16 @@ def load_settings(wishes: Wishes, folder: Path, prefix: Path) -> Settings:
         raise BadInputError(f"The wheelhouse {wishes.wheelhouse} is not a folder.", "Name a folder of .whl files.")
     default_index = uv.default_index or next(iter(pip_default), None)
     indexes, links = (*uv.indexes, *pip_extras), (*uv.find_links, *pip_links)
-    every_url = filter(None, (*links, *indexes, default_index, as_url(wishes.torch_index or PYTORCH_INDEX, here)))
+    nvidia_mirror = as_url(wishes.nvidia_mirror or NVIDIA_DOWNLOADS, here).rstrip("/")
+    every_url = filter(
+        None, (nvidia_mirror, *links, *indexes, default_index, as_url(wishes.torch_index or PYTORCH_INDEX, here))
+    )
     certificates = (pip.get("cert"), os.environ.get("REQUESTS_CA_BUNDLE"), os.environ.get("SSL_CERT_FILE"))
     proxy = uv.proxy or pip.get("proxy")
     return Settings(
         folder=str(folder),
         torch_index=torch_index_root(wishes),
+        nvidia_mirror=without_login(nvidia_mirror),
         wheelhouse=wishes.wheelhouse.as_uri() if wishes.wheelhouse else None,
         offline=wishes.offline or uv.offline,
         no_index=uv.no_index or is_true(pip.get("no-index")),

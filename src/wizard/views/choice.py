@@ -54,6 +54,12 @@ def explanation_view(decision: Decision, candidate: Candidate | None) -> Rendera
     return paragraphs(line(reasons) if reasons else None, notes_view(decision.notes))
 
 
+def toolkit_line(flow: Flow, candidate: Candidate | None) -> Text | None:
+    if flow.wishes.toolkit or flow.wishes.cudnn:
+        return line("[x] Also the toolkit for compiling, under your home (t)")
+    return line("[ ] I compile CUDA code: add the toolkit (t)", FAINT) if candidate and candidate.build.cuda else None
+
+
 def why_not_view(decision: Decision) -> RenderableType:
     if not decision.why_not:
         return line("There is no other build to compare.")

@@ -90,7 +90,11 @@ def plan_view(flow: Flow) -> RenderableType:
             return paragraphs(line("Nothing to install", STRONG), kept, notes_view(plan.notes))
         return paragraphs(line("Nothing to edit", STRONG), *map(line, plan.notes))
     details = list(_details(plan.actions))
-    into = f" in {short_path(flow.machine.target.prefix)}" if installing and flow.found.chosen else ""
+    into = (
+        f" in {short_path(flow.machine.target.prefix)}"
+        if installing and flow.found.chosen and not flow.found.chosen.installed
+        else ""
+    )
     return paragraphs(
         line(plan.title + into, STRONG),
         error_view(plan.blocker) if plan.blocker else None,

@@ -4,9 +4,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Protocol
 
+from wizard.choose.toolkit import ToolkitChoice
 from wizard.machine import Machine
 from wizard.machine.system import Removable
 from wizard.monitor import Monitor
+from wizard.planning import Plan
 from wizard.planning.removal import Surroundings
 from wizard.smoke import Listener, Report
 from wizard.sources import Request, Resolution, Stock
@@ -35,6 +37,8 @@ class World(Protocol):
     def removable(self, machine: Machine) -> tuple[Removable, ...]: ...
 
     def surroundings(self, chosen: Sequence[Removable]) -> Surroundings: ...
+
+    def toolkit_plan(self, machine: Machine, wishes: Wishes, choice: ToolkitChoice, stock: Stock | None) -> Plan: ...
 
     def has_root(self) -> bool: ...
 

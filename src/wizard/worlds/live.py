@@ -1,21 +1,26 @@
 """This machine."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
 from wizard.backends import backend
 from wizard.catalog import load_catalog
 from wizard.choose import variants_to_look_for, with_best_python
+from wizard.choose.toolkit import ToolkitChoice
 from wizard.machine import Machine
 from wizard.machine.system import Removable
 from wizard.monitor import LiveMonitor, Monitor
+from wizard.planning import Plan
 from wizard.planning.removal import Surroundings
+from wizard.planning.toolkit import Home, plan_toolkit, still_needed
 from wizard.probe import probe
 from wizard.probe.removable import find_removable
 from wizard.projects import LIMIT_MB
 from wizard.smoke import Listener, Report, run_smoke_tests
 from wizard.sources import Request, Resolution, Stock
 from wizard.sources.download import missing_bytes
+from wizard.sources.redist import find_parts
 from wizard.sources.resolve import resolve
 from wizard.sources.settings import Settings, load_settings
 from wizard.sources.survey import survey
@@ -58,6 +63,17 @@ class LiveWorld:
 
     def surroundings(self, chosen: Sequence[Removable]) -> Surroundings:
         return look_around(chosen)
+
+    def toolkit_plan(self, machine: Machine, wishes: Wishes, choice: ToolkitChoice, stock: Stock | None) -> Plan:
+        home, settings = (
+            Home(str(Path.home().resolve()), Path(os.environ.get("SHELL", "")).name),
+            self.settings(machine, wishes),
+        )
+        parts = {
+            product: find_parts(product, labels, choice.series, machine.target, settings, stock or Stock())
+            for product, labels in still_needed(choice, machine, home).items()
+        }
+        return plan_toolkit(choice, parts, home)
 
     def has_root(self) -> bool:
         return backend().as_root([], may_ask=False) is not None

@@ -6,16 +6,20 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
+from wizard.choose.toolkit import ToolkitChoice
 from wizard.machine import Machine
 from wizard.machine.snapshot import load_snapshot
 from wizard.machine.system import Removable
 from wizard.monitor import Host, Monitor, Sample
 from wizard.nvml import Reading
+from wizard.planning import Plan
 from wizard.planning.removal import Surroundings
 from wizard.planning.request import estimate
+from wizard.planning.toolkit import Home, plan_toolkit, still_needed
 from wizard.projects import LIMIT_MB, read_project
 from wizard.smoke import Listener, Report, skipped_report
 from wizard.sources import Request, Resolution, Stock
+from wizard.sources.redist import Parts
 from wizard.sources.settings import Settings, load_settings
 from wizard.support.errors import BadInputError, WizardError
 from wizard.support.files import read_text
@@ -59,6 +63,12 @@ class SnapshotWorld:
 
     def surroundings(self, chosen: Sequence[Removable]) -> Surroundings:
         return Surroundings()
+
+    def toolkit_plan(self, machine: Machine, wishes: Wishes, choice: ToolkitChoice, stock: Stock | None) -> Plan:
+        home = Home("~", "bash")
+        return plan_toolkit(
+            choice, {name: Parts(labels[0], ()) for name, labels in still_needed(choice, machine, home).items()}, home
+        )
 
     def has_root(self) -> bool:
         return True

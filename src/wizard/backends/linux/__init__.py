@@ -93,7 +93,8 @@ class Linux(Backend):
         return DriverFiles(max(versions, key=numbers, default=None), loaded, modules)
 
     def toolkit_folders(self) -> list[Path]:
-        return [folder for pattern in TOOLKIT_FOLDERS for folder in self._root.glob(pattern)]
+        shared = (folder for pattern in TOOLKIT_FOLDERS for folder in self._root.glob(pattern))
+        return [*shared, *Path.home().glob(".local/cuda-*")]
 
     def cudnn_header_folders(self) -> list[Path]:
         include = self._root / "usr/include"

@@ -1,0 +1,84 @@
+"""The CUDA toolkit and cuDNN for those who compile: matched to the torch build, the cards and the host compiler."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from wizard.catalog import Build, Catalog, Toolkit
+from wizard.machine import Machine
+from wizard.support.errors import BadInputError, NoBuildError
+from wizard.support.text import listed
+from wizard.support.versions import numbers, series
+from wizard.wishes import MATCHING, Wishes
+
+
+@dataclass(frozen=True)
+class ToolkitChoice:
+    series: str
+    releases: tuple[str, ...]
+    """Of the toolkit, newest first; none if only cuDNN is wanted."""
+    cudnn: str | None
+    notes: tuple[str, ...]
+
+
+def choose_toolkit(machine: Machine, wishes: Wishes, build: Build, catalog: Catalog) -> ToolkitChoice:
+    if machine.target.python.os != "linux":
+        raise NoBuildError(
+            "A toolkit can be installed on Linux only.", "Use NVIDIA's installer, and leave the option out."
+        )
+    asked = wishes.toolkit if wishes.toolkit != MATCHING else None
+    toolkit = _named(asked, catalog) if asked else _matching(machine, build, catalog)
+    releases = [each for each in reversed(toolkit.releases.split()) if f"{each}.".startswith(f"{asked or each}.")]
+    for gpu in machine.cuda_cards if wishes.toolkit else ():
+        too_old = gpu.sm and gpu.sm < catalog.cuda_majors[numbers(toolkit.series)[0]].min_sm
+        if too_old or numbers(toolkit.series) < numbers(catalog.first_toolkit.get(gpu.sm or 0, "0")):
+            raise NoBuildError(
+                f"CUDA {toolkit.series} cannot compile for the {gpu.short_name}.", "Give --toolkit without a version."
+            )
+    return ToolkitChoice(
+        series=toolkit.series,
+        releases=tuple(releases or [asked or ""]) if wishes.toolkit else (),
+        cudnn=_cudnn(machine, wishes, build, catalog),
+        notes=tuple(_notes(machine, build, toolkit)) if wishes.toolkit else (),
+    )
+
+
+def _named(version: str, catalog: Catalog) -> Toolkit:
+    alike = [each for each in catalog.toolkits if f"{each.series}.".startswith(f"{series(version)}.")]
+    if not alike:
+        known = listed((each.series for each in catalog.toolkits), "or")
+        raise BadInputError(f"There is no CUDA {version} to install.", f"Use {known}.")
+    return alike[-1]
+
+
+def _matching(machine: Machine, build: Build, catalog: Catalog) -> Toolkit:
+    if not build.cuda:
+        raise BadInputError("This PyTorch has no CUDA to match.", "Name a version, as in --toolkit 12.6.")
+    # PyTorch builds extensions with a later toolkit of the same major, which may be the first to accept this gcc.
+    cuda, gcc = numbers(build.cuda), numbers(machine.compiler or "0")[0]
+    later = [each for each in catalog.toolkits if cuda <= numbers(each.series) < (cuda[0] + 1,)]
+    return next((each for each in later if gcc <= each.max_gcc), None) or _named(build.cuda, catalog)
+
+
+def _cudnn(machine: Machine, wishes: Wishes, build: Build, catalog: Catalog) -> str | None:
+    if not wishes.cudnn:
+        return None
+    version = build.cudnn if wishes.cudnn == MATCHING else wishes.cudnn
+    if not version or len(numbers(version)) < 3:
+        raise BadInputError("The cuDNN to install is not known.", "Name it in full, as in --cudnn 9.10.2.")
+    rule = catalog.cudnn_rule(version)
+    if dropped := next((gpu for gpu in machine.cuda_cards if rule and gpu.sm and gpu.sm < rule.min_sm), None):
+        raise NoBuildError(f"cuDNN {version} has dropped the {dropped.short_name}.", "Give --cudnn without a version.")
+    return ".".join(version.split(".")[:3])
+
+
+def _notes(machine: Machine, build: Build, toolkit: Toolkit) -> Iterator[str]:
+    if not machine.compiler:
+        yield "nvcc needs a C++ compiler, and none was found. Install g++."
+    elif numbers(machine.compiler)[0] > toolkit.max_gcc:
+        gcc = toolkit.max_gcc
+        yield (
+            f"CUDA {toolkit.series} accepts gcc up to {gcc}, and this is {machine.compiler}. "
+            f"Install g++-{gcc}, and give nvcc -ccbin g++-{gcc}."
+        )
+    if build.cuda and numbers(build.cuda)[0] != numbers(toolkit.series)[0]:
+        yield f"This PyTorch has CUDA {build.cuda}, and will refuse to build extensions with {toolkit.series}."

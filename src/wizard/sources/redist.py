@@ -1,0 +1,103 @@
+"""The files of a CUDA toolkit and of cuDNN: NVIDIA's archives, which need no login, or else its packages on PyPI."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+from urllib.parse import quote
+
+import msgspec
+from msgspec.structs import replace
+
+from wizard.machine import Target
+from wizard.sources import Request, Stock, Wheel
+from wizard.sources.http import client_for, explain, read_body
+from wizard.sources.resolve import resolve
+from wizard.sources.settings import Settings
+from wizard.sources.survey import SILENCE_SECONDS, UNREACHABLE
+from wizard.sources.urls import local_path
+from wizard.support.errors import BadInputError, WizardError
+from wizard.support.files import read_text
+from wizard.support.jobs import Job
+from wizard.support.versions import numbers
+
+MANIFEST_LIMIT_MB = 10
+_PLATFORMS = {"linux_x86_64": "linux-x86_64", "linux_aarch64": "linux-sbsa"}
+# What compiling against PyTorch takes. The profilers and the driver, gigabytes more, are left out.
+_COMPONENTS = re.compile(
+    r"cudnn|(cuda_)?cccl|cuda_(crt|cudart|culibos|cuobjdump|cupti|cuxxfilt|nvcc|nvdisasm|nvml_dev|nvprune|nvrtc|nvtx"
+    r"|profiler_api)|libcu(blas|fft|file|rand|solver|sparse)|libnv(fatbin|jitlink|ptxcompiler|vvm)"
+)
+_PYPI_EXTRAS = "nvcc,cudart,cccl,crt,nvvm,nvrtc,nvtx,cublas,cufft,curand,cusolver,cusparse,nvjitlink"
+
+
+class _Leaf(msgspec.Struct):
+    relative_path: str
+    sha256: str
+    size: int
+
+
+class Parts(msgspec.Struct, frozen=True):
+    version: str
+    files: tuple[Wheel, ...]
+    note: str | None = None
+
+
+def find_parts(
+    product: str, labels: Sequence[str], cuda: str, target: Target, settings: Settings, stock: Stock
+) -> Parts:
+    """`product` is cuda or cudnn, and `labels` its releases to try in turn."""
+    root, major = f"{settings.nvidia_mirror}/{product}/redist", numbers(cuda)[0]
+    problem = f"it does not list {labels[0]}" if settings.reaches(root) else "the network is not to be used"
+    try:
+        for label in labels if settings.reaches(root) else ():
+            if (text := _fetch(f"{root}/redistrib_{label}.json", settings)) is not None:
+                return Parts(label, _files_in(text, root, _PLATFORMS.get(target.python.platform, ""), major))
+    except UNREACHABLE as error:
+        problem = explain(error, root)
+    if product == "cuda" and major < 13:
+        raise WizardError(
+            f"NVIDIA's download site cannot be used ({problem}), and PyPI has no nvcc for CUDA {major}.",
+            "Name a mirror with --nvidia-mirror, or take cuda-nvcc from conda-forge.",
+        )
+    version = labels[0] if len(labels) == 1 else cuda
+    name = f"cuda-toolkit[{_PYPI_EXTRAS}]" if product == "cuda" else f"nvidia-cudnn-cu{major}"
+    wheels = resolve(
+        Request(family=(), required=(f"{name}=={version}.*",)), replace(target, exists=False), settings, stock
+    ).wheels
+    own = tuple(wheel for wheel in wheels if wheel.name.startswith("nvidia-" if product == "cuda" else name))
+    version = next(wheel.version for wheel in wheels if wheel.name == name.partition("[")[0])
+    note = f"NVIDIA's download site cannot be used ({problem}), so {name.partition('[')[0]} comes from PyPI."
+    return Parts(".".join(version.split(".")[:3]), own, note)
+
+
+def _fetch(url: str, settings: Settings) -> str | None:
+    def from_the_web() -> str | None:
+        with client_for(url, settings, SILENCE_SECONDS) as client, client.stream("GET", url) as response:
+            if response.status_code in (403, 404):
+                return None
+            return read_body(response, MANIFEST_LIMIT_MB)
+
+    if url.startswith("file:"):
+        return read_text(local_path(url), MANIFEST_LIMIT_MB).text if local_path(url).exists() else None
+    return Job(from_the_web, SILENCE_SECONDS * 2).result()
+
+
+def _files_in(manifest: str, root: str, platform: str, major: int) -> tuple[Wheel, ...]:
+    files = []
+    try:
+        components: dict[str, Any] = msgspec.json.decode(manifest, type=dict)
+        for name, component in components.items():
+            found = _COMPONENTS.fullmatch(name) and (component.get(platform) or component.get("linux-all"))
+            if found := found and (found if "relative_path" in found else found.get(f"cuda{major}")):
+                leaf = msgspec.convert(found, _Leaf, strict=False)
+                url = f"{root}/{quote(leaf.relative_path)}"
+                files.append(
+                    Wheel(name=name, version=str(component["version"]), url=url, sha256=leaf.sha256, bytes=leaf.size)
+                )
+    except (msgspec.DecodeError, AttributeError, KeyError, TypeError, RecursionError) as error:
+        raise BadInputError(f"A manifest in {root} is malformed: {error}.", "Check the mirror.") from None
+    if not files:
+        raise WizardError(
+            f"{root} has nothing of that release for this system and CUDA {major}.", "Name another version."
+        )
+    return tuple(files)
