@@ -17,7 +17,9 @@ from wizard.backends import backend
 from wizard.sources.uv import uv_command
 from wizard.support.folders import cache_folder
 
-OUTSIDE = dict(os.environ)
+# On a machine with a card and no driver, the tests must not install one.
+NO_DRIVER = "GPU_SETUP_NO_DRIVER"
+OUTSIDE = os.environ | {NO_DRIVER: "1"}
 SYSTEM_PATH = "/usr/sbin:/usr/bin:/sbin:/bin"
 KEPT = cache_folder() / "tests"
 SETTINGS = re.compile(
@@ -79,6 +81,7 @@ def home(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path / "bin"))
     monkeypatch.setenv("XDG_CONFIG_DIRS", str(tmp_path / "etc"))
     monkeypatch.setenv("UV_DEFAULT_INDEX", closed_port_url())
+    monkeypatch.setenv(NO_DRIVER, "1")
     monkeypatch.setenv("UV_PYTHON_DOWNLOADS", "never")
     monkeypatch.chdir(tmp_path / "home/project")
     return tmp_path / "home"

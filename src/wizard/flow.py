@@ -13,10 +13,12 @@ import msgspec
 from wizard.catalog import load_catalog
 from wizard.choose import Decision, decide
 from wizard.choose.candidates import Candidate
+from wizard.choose.driver import pick_driver, wants_driver
 from wizard.choose.toolkit import choose_toolkit
 from wizard.machine import Machine
 from wizard.machine.system import Removable
 from wizard.planning import Plan
+from wizard.planning.driver import plan_driver, requested_packages
 from wizard.planning.install import plan_install, unavailable_error
 from wizard.planning.project import drift_warning, held_build, plan_project, stock_for_project, syncs, with_swap
 from wizard.planning.purge import Leftover, find_leftovers, system_leftover
@@ -27,7 +29,7 @@ from wizard.runs.history import check_none_unfinished
 from wizard.smoke import Listener, Report, skipped_report
 from wizard.sources import Request, Resolution, Stock
 from wizard.sources.settings import torch_index_root
-from wizard.support.errors import BadInputError, WizardError
+from wizard.support.errors import BadInputError, WaitingError, WizardError
 from wizard.support.jobs import Job
 from wizard.wishes import MATCHING, Wishes
 from wizard.worlds import World
@@ -97,6 +99,8 @@ class Flow:
         try:
             machine = found.machine = found.machine or self.world.probe(self.wishes)
             if step is not Step.DETECT and Step.CHOOSE in self.steps:
+                if not found.decision and Step.INSTALL in self.steps:
+                    machine = found.machine = self._with_driver_offer(machine)
                 self._decide(found, machine)
             if step in (Step.PURGE, Step.INSTALL) and Step.CHOOSE not in self.steps:
                 found.plan = self._plan_purge(found, machine)
@@ -125,6 +129,11 @@ class Flow:
         assert self._ready, "prepare() comes first"
         if blocker := self.blocker():
             raise blocker
+        if self.step is Step.INSTALL and self.plan.for_administrator and not self.dry_run:
+            commands = "".join(f"\n  {command}" for command in self.plan.for_administrator)
+            raise WaitingError(
+                "The rest needs root, and there is no sudo here.", f"Ask an administrator to run:{commands}"
+            )
         return self._move(1)
 
     def back(self) -> bool:
@@ -191,6 +200,11 @@ class Flow:
         resolved = self.found.resolved.get(candidate.key)
         return (resolved[1].bytes or None) if resolved and not candidate.installed else None
 
+    def _with_driver_offer(self, machine: Machine) -> Machine:
+        """The driver that can be had limits the builds, so it is settled first."""
+        offers = self.world.driver_offers(machine) if wants_driver(machine, self.wishes) else ()
+        return msgspec.structs.replace(machine, driver_offer=pick_driver(machine, offers, load_catalog()))
+
     def _decide(self, found: Findings, machine: Machine) -> None:
         if found.decision:
             return
@@ -240,9 +254,11 @@ class Flow:
             choice = choose_toolkit(machine, self.wishes, found.chosen.build, load_catalog())
             plan = plan.then(self.world.toolkit_plan(machine, self.wishes, choice, found.stock))
         if removing := [each for each in found.removable if each.key in found.ticked]:
-            plan = self._within_reach(
-                plan.then(plan_removal(removing, machine.target, self.world.surroundings(removing)))
-            )
+            plan = plan.then(plan_removal(removing, machine.target, self.world.surroundings(removing)))
+        if self.step is Step.INSTALL and (offer := machine.driver_offer) and found.chosen.build.cuda:
+            simulation = self.world.simulate_installation(requested_packages(machine, offer))
+            plan = plan.then(plan_driver(machine, offer, simulation, self.wishes.hold))
+        plan = self._within_reach(plan)
         if found.stock and not found.chosen.at_hand:
             return replace(plan, blocker=plan.blocker or unavailable_error(found.chosen, found.stock))
         return replace(plan, blocker=plan.blocker or self.world.lack_of_room(machine, resolution))

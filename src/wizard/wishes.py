@@ -29,6 +29,8 @@ class Wishes(msgspec.Struct, frozen=True, kw_only=True):
     cudnn: str | None = None
     """Each a version, or MATCHING."""
     nvidia_mirror: str | None = None
+    driver: bool = True
+    hold: bool = False
     reinstall: bool = False
     remove: tuple[tuple[str, str], ...] = ()
     """The kind and version of each install to purge."""

@@ -1,5 +1,6 @@
 """A cluttered Debian, made with real dpkg. Only for a throw-away root."""
 
+import hashlib
 import os
 import re
 import subprocess
@@ -28,15 +29,41 @@ def write(files):
         Path(name).chmod(0o755)
 
 
-def install_deb(name, version, files=None, depends="", **control_files):
+def build_deb(path, name, version, files=None, depends="", **control_files):
+    control = f"Package: {name}\nVersion: {version}\nArchitecture: all\nMaintainer: tests\nDescription: stand-in\n"
+    control += f"Depends: {depends}\n" if depends else ""
+    with tempfile.TemporaryDirectory() as scratch:
+        write(
+            {f"{scratch}/tree/DEBIAN/{member}": text for member, text in {"control": control, **control_files}.items()}
+        )
+        write({f"{scratch}/tree{file}": text for file, text in (files or {}).items()})
+        call("dpkg-deb", "-Znone", "--build", f"{scratch}/tree", path)
+    return control
+
+
+def install_deb(*description, **more):
     """No repository has it, so it can only come back from a copy."""
     with tempfile.TemporaryDirectory() as scratch:
-        control = f"Package: {name}\nVersion: {version}\nArchitecture: all\nMaintainer: tests\nDescription: stand-in\n"
-        members = {"control": control + (f"Depends: {depends}\n" if depends else ""), **control_files}
-        write({f"{scratch}/tree/DEBIAN/{member}": text for member, text in members.items()})
-        write({f"{scratch}/tree{path}": text for path, text in (files or {}).items()})
-        call("dpkg-deb", "-Znone", "--build", f"{scratch}/tree", f"{scratch}/package.deb")
+        build_deb(f"{scratch}/package.deb", *description, **more)
         call("dpkg", "--install", f"{scratch}/package.deb")
+
+
+def publish(*descriptions):
+    """Makes them apt's only source, without updating its lists."""
+    write({"/srv/apt/sources.list": "deb [trusted=yes] file:/srv/apt ./\n"})
+    entries = []
+    for description in descriptions:
+        control = build_deb(path := Path(f"/srv/apt/{description[0]}.deb"), *description)
+        data = path.read_bytes()
+        entries.append(
+            f"{control}Filename: ./{path.name}\nSize: {len(data)}\nSHA256: {hashlib.sha256(data).hexdigest()}\n"
+        )
+    write(
+        {
+            "/srv/apt/Packages": "\n".join(entries),
+            "/etc/apt/apt.conf.d/99-tests-2": 'Dir::Etc::SourceList "/srv/apt/sources.list";',
+        }
+    )
 
 
 def toolkit_files(version):

@@ -4,16 +4,19 @@ from wizard.actions.environment import CreateEnvironment
 from wizard.actions.files import EditLines, SetAside
 from wizard.actions.packages import Download, InstallPackages, RemovePackages
 from wizard.actions.project import EditProject, Lock
+from wizard.actions.reboot import AwaitReboot
 from wizard.actions.sync import Sync
-from wizard.actions.system_packages import RemoveSystemPackages
+from wizard.actions.system_packages import InstallDriver, RemoveSystemPackages
 from wizard.actions.toolkit import Unpack, WriteShellBlock
 
 __all__ = [
     "AnyAction",
+    "AwaitReboot",
     "CreateEnvironment",
     "Download",
     "EditLines",
     "EditProject",
+    "InstallDriver",
     "InstallPackages",
     "Lock",
     "RemovePackages",
@@ -35,6 +38,8 @@ AnyAction = (
     | RemoveSystemPackages
     | SetAside
     | Sync
+    | InstallDriver
+    | AwaitReboot
     | Unpack
     | WriteShellBlock
 )

@@ -1,8 +1,8 @@
-"""Removing the system's packages, as root."""
+"""Removing and installing the system's packages, as root."""
 
 import shlex
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -13,7 +13,7 @@ from wizard.backends import backend
 from wizard.backends.packages import PackageManager, Run
 from wizard.machine.system import SystemPackage, Transaction, is_driver
 from wizard.support.errors import WizardError
-from wizard.support.files import write_atomically
+from wizard.support.files import peek, write_atomically
 from wizard.support.text import counted, listed, size
 
 BUSY_SECONDS = 20
@@ -40,7 +40,7 @@ def _run(manager: PackageManager, work: Workspace, command: Sequence[str]) -> No
     run_tool(work, command, Path("/"), manager.variables, failure)
 
 
-class RemoveSystemPackages(Action, frozen=True, kw_only=True, tag="remove-system-packages"):
+class _SystemAction(Action, frozen=True, kw_only=True):
     packages: tuple[SystemPackage, ...]
     """The whole result of the simulation that was shown."""
 
@@ -50,19 +50,21 @@ class RemoveSystemPackages(Action, frozen=True, kw_only=True, tag="remove-system
 
     @property
     def undo(self) -> Undo:
-        return "best-effort"  # their files come back, and their own scripts run again
+        return "best-effort"  # packages run scripts of their own
 
     @property
     def _names(self) -> list[str]:
         return [package.name for package in self.packages]
 
-    def summary(self) -> str:
-        return f"Remove {counted(len(self.packages), 'system package')}, keeping a copy of each"
-
     def details(self) -> list[str]:
         return [
             f"{each.name} {each.version}" + (f", {size(each.bytes)}" if each.bytes else "") for each in self.packages
         ]
+
+
+class RemoveSystemPackages(_SystemAction, frozen=True, kw_only=True, tag="remove-system-packages"):
+    def summary(self) -> str:
+        return f"Remove {counted(len(self.packages), 'system package')}, keeping a copy of each"
 
     def commands(self) -> list[str]:
         manager = backend().package_manager()
@@ -80,6 +82,7 @@ class RemoveSystemPackages(Action, frozen=True, kw_only=True, tag="remove-system
         orphans = [name for name, each in manager.installed().items() if is_driver(each) and name not in self._names]
         marked = sorted(automatic & {*self._names, *orphans})
         write_atomically(work.folder / "automatic.json", msgspec.json.encode(marked))
+        write_atomically(work.folder / "held.json", msgspec.json.encode(sorted(manager.held() & set(self._names))))
         manager.mark(automatic.intersection(orphans), False, run)
         manager.remove(self._names, run)
 
@@ -94,3 +97,62 @@ class RemoveSystemPackages(Action, frozen=True, kw_only=True, tag="remove-system
         if returning := [package for package in self.packages if package.name not in newer]:
             manager.restore(returning, work.folder, run)
         manager.mark(manager.installed().keys() & set(msgspec.json.decode(marks.read_bytes())), True, run)
+        manager.hold(
+            manager.installed().keys() & set(msgspec.json.decode(peek(work.folder / "held.json") or "[]")), run
+        )
+
+
+class InstallDriver(_SystemAction, frozen=True, kw_only=True, tag="install-driver"):
+    version: str
+    requested: tuple[str, ...]
+    hold: bool = False
+
+    def summary(self) -> str:
+        held = ", and hold it" if self.hold else ""
+        return f"Install NVIDIA driver {self.version} ({counted(len(self.packages), 'system package')}){held}"
+
+    def commands(self) -> list[str]:
+        manager = backend().package_manager()
+        return [shlex.join(manager.installation_command(self.requested)), "reboot"] if manager else []
+
+    def apply(self, work: Workspace) -> None:
+        manager, run = _free_manager(work)
+        manager.refresh(run)
+        if manager.simulate_installation(self.requested, own_lists=False) != Transaction(install=self.packages):
+            raise WizardError("The system's packages changed after the plan was made.", "Run gpu-setup again.")
+        manager.download(self.requested, run)
+        upgraded = [package for name, package in manager.installed().items() if name in self._names]
+        for package in upgraded:
+            manager.keep_copy(package, work.folder)
+        write_atomically(work.folder / "upgraded.json", msgspec.json.encode(upgraded))
+        manager.install(self.requested, run)
+        if problem := backend().boot_problem():
+            raise WizardError(
+                f"A reboot would not be safe: {problem}.",
+                "Bring the kernel's packages up to date, reboot, and try again.",
+            )
+        manager.hold([package.name for package in self.packages if self.hold and is_driver(package)], run)
+
+    def revert(self, work: Workspace) -> None:
+        if not (saved := work.folder / "upgraded.json").exists():
+            return
+        manager, run = _free_manager(work)
+        upgraded, now = msgspec.json.decode(saved.read_bytes(), type=list[SystemPackage]), manager.installed()
+        added = now.keys() & set(self._names) - {package.name for package in upgraded}
+        # What was installed since may need some of them, such as the compiler.
+        if others := _taken_along(manager, added):
+            work.note(f"Only the driver's own packages are removed: the rest would take {listed(others)} along.")
+            added, upgraded = {name for name in added if is_driver(now[name])}, []
+            if others := _taken_along(manager, added):
+                raise WizardError(
+                    f"Removing the driver would also remove {listed(others)}.", "Use `gpu-setup purge --driver`."
+                )
+        if added:
+            manager.remove(added, run)
+        ours = {package.name: package.version for package in self.packages}
+        if returning := [each for each in upgraded if each.name in now and now[each.name].version == ours[each.name]]:
+            manager.restore(returning, work.folder, run)
+
+
+def _taken_along(manager: PackageManager, names: Collection[str]) -> list[str]:
+    return [each.name for each in manager.simulate_removal(names).remove if each.name not in names] if names else []

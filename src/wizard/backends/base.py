@@ -54,6 +54,18 @@ class Backend:
         """The packages or installers that account for a file or folder."""
         return ["its installer"]
 
+    def secure_boot(self) -> bool:
+        return False
+
+    def has_nvswitch(self) -> bool:
+        return False
+
+    def boot_id(self) -> str:
+        return ""
+
+    def boot_problem(self) -> str | None:
+        return None
+
     def driver_uninstaller(self) -> Path | None:
         return None
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import Protocol
 
-from wizard.machine.system import Origin, SystemPackage, Transaction
+from wizard.machine.system import DriverOffer, Origin, SystemPackage, Transaction
 
 Run = Callable[[Sequence[str]], object]
 
@@ -25,6 +25,23 @@ class PackageManager(Protocol):
         """For an administrator to type."""
 
     def simulate_removal(self, names: Collection[str]) -> Transaction: ...
+
+    def driver_offers(self, kernel: str) -> list[DriverOffer]:
+        """From fresh package lists of the user's own, so that planning needs no root and changes nothing."""
+
+    def installation_command(self, names: Collection[str]) -> list[str]: ...
+
+    def simulate_installation(self, names: Collection[str], own_lists: bool) -> Transaction: ...
+
+    def refresh(self, run: Run) -> None: ...
+
+    def download(self, names: Collection[str], run: Run) -> None: ...
+
+    def install(self, names: Collection[str], run: Run) -> None: ...
+
+    def held(self) -> set[str]: ...
+
+    def hold(self, names: Collection[str], run: Run) -> None: ...
 
     def remove(self, names: Collection[str], run: Run) -> None: ...
 

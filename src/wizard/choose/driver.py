@@ -1,10 +1,15 @@
 """Which driver a choice must work with: the installed one, or the one that the cards call for."""
 
+from collections.abc import Iterable
+
 from msgspec import Struct
+from msgspec.structs import replace
 
 from wizard.catalog import Architecture, Catalog
-from wizard.machine import Gpu, Machine, Modules
+from wizard.machine import Driver, Gpu, Machine, Modules
+from wizard.machine.system import DriverOffer
 from wizard.support.versions import numbers
+from wizard.wishes import Wishes
 
 # On Windows a branch spans several numbers: R470 reaches 475.
 _BRANCH_WIDTH = 10
@@ -32,6 +37,8 @@ def last_branch(machine: Machine, catalog: Catalog) -> int | None:
 
 
 def driver_for(machine: Machine, catalog: Catalog, at_least: int = 0) -> DriverChange:
+    if (offer := machine.driver_offer) and numbers(offer.version)[0] >= at_least:
+        return DriverChange(numbers(offer.version)[0], "open" if offer.open_modules else "proprietary")
     architectures = _architectures(machine, catalog)
     branch = max(catalog.default_branch, at_least, *(each.first_branch for each in architectures))
     modules: Modules = "open" if all(each.open_modules for each in architectures) else "proprietary"
@@ -51,6 +58,37 @@ def usable_driver(machine: Machine, catalog: Catalog) -> str | None:
         for each in architectures
     )
     return driver.version if driver.state == "working" or (covers and not wrong_modules) else None
+
+
+def wants_driver(machine: Machine, wishes: Wishes) -> bool:
+    """Only where there is none at all, and it is this system's to have."""
+    ours = not driver_is_elsewhere(machine) and machine.context.slurm is None
+    asked = wishes.driver and not wishes.offline and (wishes.variant or "cu").startswith("cu")
+    return bool(machine.cuda_cards) and machine.driver is None and ours and asked
+
+
+def pick_driver(machine: Machine, offers: Iterable[DriverOffer], catalog: Catalog) -> DriverOffer | None:
+    """Signed modules first; then the branch that the cards call for, the next above it, or the newest below."""
+    wanted = driver_for(machine, catalog)
+
+    def serves(offer: DriverOffer) -> bool:
+        driver = Driver(
+            version=offer.version, state="not-loaded", modules="open" if offer.open_modules else "proprietary"
+        )
+        complete = (offer.signed or not machine.secure_boot) and (bool(offer.fabric_manager) or not machine.nvswitch)
+        return complete and usable_driver(replace(machine, driver=driver), catalog) is not None
+
+    def standing(offer: DriverOffer) -> tuple[object, ...]:
+        distance = numbers(offer.version)[0] - wanted.branch
+        return (
+            not offer.signed,
+            distance < 0,
+            abs(distance),
+            offer.open_modules != (wanted.modules == "open"),
+            offer.packages[-1],
+        )
+
+    return min(filter(serves, offers), key=standing, default=None)
 
 
 def driver_is_elsewhere(machine: Machine) -> bool:

@@ -50,7 +50,7 @@ def reasons(
     else:
         yield f"It is the newest {build}{scope} that {runs} on {where}."
     if on_gpu:
-        yield "It brings CUDA and cuDNN with it: no toolkit, no root."
+        yield "It brings CUDA and cuDNN with it: no toolkit" + ("." if machine.driver_offer else ", no root.")
     elif chosen not in wanted:
         yield "It is made for a GPU, but runs on the CPU too."
     elif chosen.variant == "cpu" and not machine.cuda_cards:
@@ -136,10 +136,14 @@ def notes(machine: Machine, change: DriverChange | None, stock: Stock | None) ->
     context, driver, python = machine.context, machine.driver, machine.target.python
     if change and context.container and any(gpu.kernel_driver == "nvidia" for gpu in machine.gpus):
         yield "The host has a driver, but this container does not. Start it with `--gpus all` (Apptainer: `--nv`)."
+    elif change and (offer := machine.driver_offer) and numbers(offer.version)[0] == change.branch:
+        yield f"The plan also installs NVIDIA driver {offer.version}, which needs root and a reboot."
     elif change:
         where = " on Windows" if context.wsl else " on the container's host" if context.container else ""
         modules = f" with {change.modules} modules" if python.os == "linux" and not context.wsl else ""
-        yield f"To use the GPU, install NVIDIA driver {change.branch}{modules}{where}. gpu-setup does not install it."
+        yield f"To use the GPU, install NVIDIA driver {change.branch}{modules}{where}."
+        if not where:
+            yield _why_not_installed(machine)
     elif machine.cuda_cards and driver and driver.state != "working":
         yield "The driver is not working now, so the GPU tests will fail until it does."
     for gpu in machine.gpus:
@@ -153,3 +157,11 @@ def notes(machine: Machine, change: DriverChange | None, stock: Stock | None) ->
     if machine.project and not suits_project(python, machine.project):
         wanted = machine.project.pinned_python or machine.project.python
         yield f"The project asks for Python {wanted}, and this is {python.version}. Name another with --python."
+
+
+def _why_not_installed(machine: Machine) -> str:
+    if machine.driver:
+        return "gpu-setup installs a driver only where there is none: `gpu-setup purge --driver` removes this one."
+    if machine.secure_boot:
+        return "Secure Boot is on, so its modules must be signed. Enrolling a key for that needs the machine's console."
+    return "gpu-setup does that where apt offers one for these cards and this kernel; Debian's is in non-free."

@@ -41,6 +41,8 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "toolkit": _version_option("Also install the CUDA toolkit, under your home, to compile CUDA code."),
     "cudnn": _version_option("Also install cuDNN's headers and libraries there."),
     "nvidia-mirror": {"metavar": "URL", "help": "A mirror that holds cuda/redist/ and cudnn/redist/."},
+    "no-driver": {"is_flag": True, "help": "Do not install a driver, even where there is none."},
+    "hold": {"is_flag": True, "help": "Keep automatic upgrades off the driver that is installed."},
     "reinstall": {"is_flag": True, "help": "Install torch and all that it needs afresh, even if they look whole."},
     "no-lock": {"is_flag": True, "help": "Edit the project's file, but do not lock or sync."},
     "yes": {"is_flag": True, "help": "Approve the plan without asking."},
@@ -50,7 +52,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
 }
 TARGET = ("python", "venv", "project")
 BUILD = ("torch", "variant", "with", "torch-index", "wheelhouse", "offline", "machine")
-INSTALLING = ("toolkit", "cudnn", "nvidia-mirror", "reinstall")
+INSTALLING = ("toolkit", "cudnn", "nvidia-mirror", "no-driver", "hold", "reinstall")
 APPROVAL = ("yes", "dry-run")
 
 

@@ -29,7 +29,7 @@ def _carry_out(session: Session, run: Run, goal: Goal, settings: Settings) -> No
 
 
 def status(session: Session) -> None:
-    run = runs.unfinished_run() or next(iter(runs.all_runs()), None)
+    run = runs.resumable_run() or next(iter(runs.all_runs()), None)
     session.answer["run"] = run_answer(run) if run else None
     if not run:
         _say(session, "No runs yet.")
@@ -49,7 +49,7 @@ def history(session: Session) -> None:
 
 def resume(session: Session) -> None:
     session.answer["run"] = None
-    if not (run := runs.unfinished_run()):
+    if not (run := runs.resumable_run()):
         _say(session, "No run is unfinished.")
         return
     now = run.status()
@@ -57,7 +57,7 @@ def resume(session: Session) -> None:
     session.terminal.show(paragraphs(line(now.record.plan.title, STRONG), grid(stage_rows(now.record))))
     if session.given["dry_run"]:
         return
-    if now.state != "running":
+    if now.state == "interrupted":
         session.terminal.approve("Go on with it?")
     settings = load_settings(session.wishes(), Path.cwd(), Path(now.record.plan.target))
     _carry_out(session, run, now.record.goal, settings)

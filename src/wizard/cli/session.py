@@ -47,6 +47,8 @@ class Session:
             toolkit=check_version("--toolkit", given["toolkit"]),
             cudnn=check_version("--cudnn", given["cudnn"]),
             nvidia_mirror=given["nvidia_mirror"],
+            driver=not (given["no_driver"] or os.environ.get("GPU_SETUP_NO_DRIVER")),
+            hold=bool(given["hold"]),
             reinstall=bool(given["reinstall"]),
         )
 

@@ -10,7 +10,7 @@ from wizard.flow import Flow, Step
 from wizard.plain.steps import PlainWizard
 from wizard.probe.target import work_folder
 from wizard.runs.history import unfinished_run
-from wizard.support.errors import BadInputError, WaitingError
+from wizard.support.errors import BadInputError
 from wizard.views import COMMAND, grid, line
 from wizard.views.choice import why_not_view
 from wizard.views.machine import machine_view
@@ -102,10 +102,6 @@ def purge(session: Session) -> None:
     _drive(session, flow)
     if not removing and not session.given["json"]:
         session.terminal.show(removable_view(flow.found.removable), gap=False)
-    if session.answer["for_administrator"] and not flow.dry_run:
-        raise WaitingError(
-            "The rest needs root, and there is no sudo here.", "Send the commands above to an administrator."
-        )
 
 
 def project(session: Session) -> None:

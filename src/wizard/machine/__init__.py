@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
+from wizard.machine.system import DriverOffer
 from wizard.support.versions import series
 
 Vendor = Literal["nvidia", "amd", "intel", "apple"]
@@ -161,6 +162,10 @@ class Machine(Struct, frozen=True, kw_only=True):
     context: Context
     gpus: tuple[Gpu, ...] = ()
     driver: Driver | None = None
+    driver_offer: DriverOffer | None = None
+    """The driver that the plan will install."""
+    secure_boot: bool = False
+    nvswitch: bool = False
     toolkits: tuple[Installation, ...] = ()
     cudnn: tuple[Installation, ...] = ()
     compiler: Dotted | None = None

@@ -47,6 +47,15 @@ class Transaction(Struct, frozen=True):
     remove: tuple[SystemPackage, ...] = ()
 
 
+class DriverOffer(Struct, frozen=True):
+    version: str
+    open_modules: bool
+    packages: tuple[str, ...]
+    signed: bool
+    """Its modules come built and signed, so they load under Secure Boot."""
+    fabric_manager: str | None = None
+
+
 class Removable(Struct, frozen=True, kw_only=True):
     kind: Kind
     version: str | None

@@ -9,7 +9,7 @@ from rich.text import Text
 from wizard.choose.candidates import Candidate
 from wizard.flow import Flow, Step
 from wizard.plain.terminal import ResultPrinter, Terminal
-from wizard.support.errors import StoppedError, WizardError
+from wizard.support.errors import StoppedError, WaitingError, WizardError
 from wizard.support.text import short_path
 from wizard.views import STRONG, WARN, error_view, grid, line, paragraphs
 from wizard.views.choice import candidate_line, choice_heading, explanation_view, toolkit_line, why_not_view
@@ -53,7 +53,11 @@ class PlainWizard:
             except _BackError:
                 flow.back()
             except WizardError as error:
-                if not self._asking or isinstance(error, StoppedError) or flow.step in (Step.DETECT, Step.TEST):
+                if (
+                    not self._asking
+                    or isinstance(error, StoppedError | WaitingError)
+                    or flow.step in (Step.DETECT, Step.TEST)
+                ):
                     raise
                 self._show(error_view(error))
                 if self._terminal.ask("Enter to quit, b to go back:").lower() != "b":

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from wizard.actions import AnyAction, EditLines, RemovePackages, RemoveSystemPackages, SetAside
+from wizard.actions import AnyAction, AwaitReboot, EditLines, RemovePackages, RemoveSystemPackages, SetAside
 from wizard.actions.files import LineEdit
 from wizard.actions.packages import Installed
 from wizard.actions.toolkit import BLOCK_END, BLOCK_START
@@ -141,5 +141,5 @@ def _spellings(folder: str, home: str) -> Iterator[str]:
 def without_root(plan: Plan) -> Plan:
     """Where root is not to be had: all that can be done, and the rest as commands."""
     commands = tuple(line for action in plan.actions if action.needs_root for line in action.commands())
-    actions = tuple(action for action in plan.actions if not action.needs_root)
+    actions = tuple(action for action in plan.actions if not action.needs_root and not isinstance(action, AwaitReboot))
     return Plan(plan.title, actions, plan.notes, plan.blocker, commands)

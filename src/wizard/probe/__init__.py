@@ -35,6 +35,7 @@ def probe(wishes: Wishes) -> Machine:
     inventory = Job(lambda: nvml.inventory(system.cuda_library), nvml.DRIVER_SECONDS + 2)
     bus = Job(system.bus_gpus, PROBE_SECONDS)
     driver_files = Job(system.driver_files, PROBE_SECONDS)
+    nvswitch = Job(system.has_nvswitch, PROBE_SECONDS)
     context = Job(system.context, PROBE_SECONDS)
     toolkits = Job(find_toolkits, PROBE_SECONDS)
     cudnn = Job(find_cudnn, PROBE_SECONDS)
@@ -52,6 +53,8 @@ def probe(wishes: Wishes) -> Machine:
         context=outcome("context", context, Context()),
         gpus=merge_cards(answer.cards, outcome("PCI bus", bus, []), load_catalog()),
         driver=read_driver(answer, outcome("driver files", driver_files, DriverFiles())),
+        secure_boot=system.secure_boot(),
+        nvswitch=outcome("NVSwitch", nvswitch, False),
         toolkits=outcome("toolkits", toolkits, ()),
         cudnn=outcome("cuDNN", cudnn, ()),
         compiler=outcome("compiler", compiler, None),

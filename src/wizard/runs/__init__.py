@@ -20,12 +20,12 @@ from wizard.runs.journal import Goal, Planned, Record
 from wizard.runs.root import call_helper
 from wizard.sources.settings import Settings
 from wizard.support.children import PACKAGE_PARENT, own_module
-from wizard.support.errors import StoppedError, WizardError
+from wizard.support.errors import StoppedError, WaitingError, WizardError
 from wizard.support.files import peek
 from wizard.support.folders import cache_folder, state_folder
 from wizard.support.text import short_path
 
-State = Literal["running", "interrupted", "failed", "done", "undone"]
+State = Literal["running", "interrupted", "waiting", "failed", "done", "undone"]
 SETTINGS_VARIABLE = "GPU_SETUP_RUNNER_SETTINGS"
 # Freed when a run fails, so that a full disk still has room for the journal.
 _BALLAST_BYTES = 2**19
@@ -56,6 +56,8 @@ class Status:
                 f"The run was cut short. Its log is {short_path(self.log_path)}.",
                 "Run `gpu-setup resume` to finish it, or `gpu-setup undo` to put everything back.",
             )
+        if self.state == "waiting" and (waiting := self.record.waiting):
+            return WaitingError(waiting.message, waiting.remedy)
         if not failures:
             return None
         first = failures[0]
@@ -110,7 +112,7 @@ class Run:
         """Returns once the runner has taken the run over."""
         record = self.record()
         starts = record.starts
-        if record.root_actions:
+        if record.needs_root(goal):
             call_helper("serve", {self.folder.name: record.root_actions})
         self.stop_request.unlink(missing_ok=True)
         variables = os.environ | {

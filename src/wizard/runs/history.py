@@ -19,6 +19,10 @@ def unfinished_run() -> Run | None:
     return next((run for run in all_runs() if not run.record().ending), None)
 
 
+def resumable_run() -> Run | None:
+    return unfinished_run() or next((run for run in all_runs() if run.record().ending == "waiting"), None)
+
+
 def check_none_running() -> None:
     if (run := unfinished_run()) and run.status().state == "running":
         raise WizardError(

@@ -14,7 +14,7 @@ from wizard.support.errors import WizardError
 FORMAT = 1
 Goal = Literal["apply", "undo"]
 Stage = Literal["pending", "applying", "applied", "reverting", "reverted"]
-Ending = Literal["done", "failed", "undone"]
+Ending = Literal["done", "failed", "undone", "waiting"]
 
 
 class _Event(Struct, frozen=True, tag_field="event"):
@@ -50,6 +50,11 @@ class Failed(_Event, frozen=True, tag="failed"):
     stopped: bool = False
 
 
+class Waiting(_Event, frozen=True, tag="waiting"):
+    message: str
+    remedy: str
+
+
 class Ended(_Event, frozen=True, tag="ended"):
     state: Ending
 
@@ -62,7 +67,7 @@ class _Version(Struct):
     format: int
 
 
-Event = Planned | Started | Reached | Noted | Failed | Ended | Cleaned
+Event = Planned | Started | Reached | Noted | Failed | Waiting | Ended | Cleaned
 
 
 @dataclass
@@ -76,11 +81,17 @@ class Record:
     ending: Ending | None = None
     failures: list[Failed] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    waiting: Waiting | None = None
     cleaned: bool = False
 
     @property
     def root_actions(self) -> dict[int, AnyAction]:
         return {index: action for index, action in enumerate(self.plan.actions) if action.needs_root}
+
+    def needs_root(self, goal: Goal) -> bool:
+        """Going on after a reboot does not."""
+        only_waiting = goal == "apply" and self.ending == "waiting"
+        return any(not (only_waiting and self.stages[index] == "applied") for index in self.root_actions)
 
     @property
     def in_effect(self) -> list[int]:
@@ -131,6 +142,8 @@ def _replay(record: Record, event: Event) -> None:
             record.notes.append(text)
         case Failed():
             record.failures.append(event)
+        case Waiting():
+            record.waiting = event
         case Ended(state):
             record.ending = state
         case Cleaned():

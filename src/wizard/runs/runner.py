@@ -16,11 +16,11 @@ from filelock import FileLock, Timeout
 
 from wizard.actions.base import Action
 from wizard.runs import SETTINGS_VARIABLE, Progress, Run, journal
-from wizard.runs.journal import Ended, Ending, Event, Failed, Goal, Noted, Reached, Started
+from wizard.runs.journal import Ended, Ending, Event, Failed, Goal, Noted, Reached, Started, Waiting
 from wizard.runs.root import RootLink, Verb
 from wizard.sources.settings import Settings
 from wizard.support.children import kill_tree
-from wizard.support.errors import StoppedError, WizardError, from_os_error
+from wizard.support.errors import StoppedError, WaitingError, WizardError, from_os_error
 from wizard.support.files import peek
 from wizard.support.folders import state_folder
 from wizard.support.text import printable
@@ -36,13 +36,15 @@ class Runner:
         self.settings = settings
         self.folder = run.quarantine
         self._run = run
-        self._root = RootLink(run.folder.name) if run.record().root_actions else None
+        self._root: RootLink | None = None
         self._index = 0
         self._reverting = False
         self._next_stop_check = 0.0
         self._samples: deque[tuple[float, int]] = deque()
 
     def carry_out(self, goal: Goal) -> None:
+        if self._run.record().needs_root(goal):
+            self._root = RootLink(self._run.folder.name)
         if goal == "undo":
             self._run.ballast.unlink(missing_ok=True)
         self._write(Started(goal))
@@ -82,6 +84,9 @@ class Runner:
                     self._revert(index)
                 if stage != "applied":
                     self._apply(index)
+        except WaitingError as reason:
+            self._write(Waiting(reason.message, reason.remedy))
+            return "waiting"
         except Exception as error:
             self._fail(error)
             return self._roll_back("undone" if isinstance(error, StoppedError) else "failed")
@@ -116,7 +121,9 @@ class Runner:
         self._write(Reached(index, "reverted"))
 
     def _do(self, verb: Verb, action: Action) -> None:
-        if self._root and action.needs_root:
+        if action.needs_root:
+            if not self._root:
+                raise WizardError("The rest needs root.", "Root is asked for when the run is started again.")
             self._root.carry_out(verb, self._index, self)
         else:
             (action.apply if verb == "apply" else action.revert)(self)

@@ -13,7 +13,7 @@ from textual.message import Message
 from textual.widgets import Static
 
 from wizard.flow import Flow
-from wizard.support.errors import WizardError, from_os_error
+from wizard.support.errors import WaitingError, WizardError, from_os_error
 from wizard.views import FAINT, error_view, line
 from wizard.widgets import Key
 
@@ -113,18 +113,26 @@ class StepView(VerticalScroll):
         self.text.update(error_view(error))
 
     def keys(self) -> list[Key]:
+        if isinstance(self.error, WaitingError):
+            return [("enter", "finish")]
         return [] if self.busy else [("enter", "try again" if self.error else "continue")]
 
     def enter(self) -> None:
-        if self.error:
+        if isinstance(self.error, WaitingError):
+            self.app.exit(self.parting())
+        elif self.error:
             self.flow.look_again()
             self.leave()
         else:
             self.go_on()
 
     def go_on(self) -> None:
-        self.flow.advance()
-        self.leave()
+        try:
+            self.flow.advance()
+        except WaitingError as waiting:
+            self.app.exit(Parting(error=waiting))
+        else:
+            self.leave()
 
     def back(self) -> None:
         if self.flow.back():

@@ -9,7 +9,7 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from wizard.support.errors import WizardError
+from wizard.support.errors import WaitingError, WizardError
 from wizard.support.text import as_typed, printable
 
 GOOD, WARN, BAD, FAINT, STRONG, COMMAND = "green", "yellow", "red", "dim", "bold", "bold cyan"
@@ -42,7 +42,8 @@ def notes_view(notes: Iterable[str]) -> RenderableType | None:
 
 
 def error_view(error: WizardError) -> RenderableType:
+    heading = line("Waiting: ", f"bold {WARN}") if isinstance(error, WaitingError) else line("Problem: ", f"bold {BAD}")
     return Group(
-        line("Problem: ", f"bold {BAD}").append_text(line(error.message, "not bold default")),
+        heading.append_text(line(error.message, "not bold default")),
         line("Next: ", STRONG).append_text(line(error.remedy, "not bold")),
     )

@@ -6,7 +6,7 @@ from typing import Protocol
 
 from wizard.choose.toolkit import ToolkitChoice
 from wizard.machine import Machine
-from wizard.machine.system import Removable
+from wizard.machine.system import DriverOffer, Removable, Transaction
 from wizard.monitor import Monitor
 from wizard.planning import Plan
 from wizard.planning.removal import Surroundings
@@ -39,6 +39,10 @@ class World(Protocol):
     def surroundings(self, chosen: Sequence[Removable]) -> Surroundings: ...
 
     def toolkit_plan(self, machine: Machine, wishes: Wishes, choice: ToolkitChoice, stock: Stock | None) -> Plan: ...
+
+    def driver_offers(self, machine: Machine) -> Sequence[DriverOffer]: ...
+
+    def simulate_installation(self, names: Sequence[str]) -> Transaction: ...
 
     def has_root(self) -> bool: ...
 

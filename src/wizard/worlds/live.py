@@ -9,7 +9,7 @@ from wizard.catalog import load_catalog
 from wizard.choose import variants_to_look_for, with_best_python
 from wizard.choose.toolkit import ToolkitChoice
 from wizard.machine import Machine
-from wizard.machine.system import Removable
+from wizard.machine.system import DriverOffer, Removable, Transaction
 from wizard.monitor import LiveMonitor, Monitor
 from wizard.planning import Plan
 from wizard.planning.removal import Surroundings
@@ -74,6 +74,14 @@ class LiveWorld:
             for product, labels in still_needed(choice, machine, home).items()
         }
         return plan_toolkit(choice, parts, home)
+
+    def driver_offers(self, machine: Machine) -> Sequence[DriverOffer]:
+        manager = backend().package_manager()
+        return manager.driver_offers(machine.system.kernel) if manager else ()
+
+    def simulate_installation(self, names: Sequence[str]) -> Transaction:
+        manager = backend().package_manager()
+        return manager.simulate_installation(names, own_lists=True) if manager else Transaction()
 
     def has_root(self) -> bool:
         return backend().as_root([], may_ask=False) is not None

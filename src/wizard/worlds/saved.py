@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from wizard.choose.toolkit import ToolkitChoice
 from wizard.machine import Machine
 from wizard.machine.snapshot import load_snapshot
-from wizard.machine.system import Removable
+from wizard.machine.system import DriverOffer, Removable, Transaction
 from wizard.monitor import Host, Monitor, Sample
 from wizard.nvml import Reading
 from wizard.planning import Plan
@@ -69,6 +69,12 @@ class SnapshotWorld:
         return plan_toolkit(
             choice, {name: Parts(labels[0], ()) for name, labels in still_needed(choice, machine, home).items()}, home
         )
+
+    def driver_offers(self, machine: Machine) -> Sequence[DriverOffer]:
+        return ()
+
+    def simulate_installation(self, names: Sequence[str]) -> Transaction:
+        return Transaction()
 
     def has_root(self) -> bool:
         return True

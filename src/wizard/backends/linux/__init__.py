@@ -9,9 +9,10 @@ from collections import defaultdict
 from pathlib import Path
 
 from wizard.backends.base import Backend, DriverFiles
+from wizard.backends.linux import boot
 from wizard.backends.linux.apt import Apt
 from wizard.backends.linux.context import read_context
-from wizard.backends.linux.pci import read_gpus
+from wizard.backends.linux.pci import has_nvswitch, read_gpus
 from wizard.backends.linux.users import leave_sudo
 from wizard.backends.packages import PackageManager
 from wizard.machine import Context, Gpu, Modules, System
@@ -51,6 +52,18 @@ class Linux(Backend):
                 answer = subprocess.run([found, *question, path], capture_output=True, text=True, check=False)
                 owners += [] if answer.returncode else answer.stdout.split()
         return owners
+
+    def secure_boot(self) -> bool:
+        return boot.secure_boot(self._root)
+
+    def has_nvswitch(self) -> bool:
+        return has_nvswitch(self._root)
+
+    def boot_id(self) -> str:
+        return peek(self._root / "proc/sys/kernel/random/boot_id")
+
+    def boot_problem(self) -> str | None:
+        return boot.boot_problem(self._root, platform.release())
 
     def driver_uninstaller(self) -> Path | None:
         return path if (path := self._root / "usr/bin/nvidia-uninstall").exists() else None

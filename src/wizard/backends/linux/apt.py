@@ -7,13 +7,17 @@ from collections.abc import Collection, Sequence
 from functools import cached_property
 from pathlib import Path
 
+from wizard.backends.linux.apt_drivers import SEARCH_PREFIXES, is_of_interest, offers_among
 from wizard.backends.linux.repack import repack
 from wizard.backends.packages import Run
-from wizard.machine.system import Origin, SystemPackage, Transaction
+from wizard.machine.system import DriverOffer, Origin, SystemPackage, Transaction
 from wizard.support.errors import WizardError
+from wizard.support.folders import cache_folder
 
 VARIABLES = {"LC_ALL": "C", "DEBIAN_FRONTEND": "noninteractive", "NEEDRESTART_SUSPEND": "1"}
 _SYSTEM_PATH = "/usr/sbin:/usr/bin:/sbin:/bin"
+_UPDATE_HOOKS = ("Pre-Invoke", "Post-Invoke", "Post-Invoke-Success", "Post-Invoke-Stats")
+_IMPATIENT = ("-oAcquire::Retries=0", "-oAcquire::http::Timeout=10")
 _LOCKS = ("/var/lib/dpkg/lock-frontend", "/var/lib/dpkg/lock")
 _APT_GET = ("apt-get", "--no-install-recommends", "--no-auto-remove", "-oDpkg::Use-Pty=0")
 
@@ -58,6 +62,48 @@ class Apt:
     def simulate_removal(self, names: Collection[str]) -> Transaction:
         return self._simulate(["purge", *names])
 
+    @property
+    def _own_lists(self) -> list[str]:
+        folder = cache_folder() / "apt"
+        (folder / "lists/partial").mkdir(parents=True, exist_ok=True)
+        return [f"-oDir::State::Lists={folder}/lists", f"-oDir::Cache={folder}"]
+
+    def driver_offers(self, kernel: str) -> list[DriverOffer]:
+        # The system's hooks would write to the system.
+        (settings := cache_folder() / "apt.conf").parent.mkdir(parents=True, exist_ok=True)
+        settings.write_text("".join(f"#clear APT::Update::{hook};\n" for hook in _UPDATE_HOOKS))
+        self._ask(["apt-get", *self._own_lists, "-c", str(settings), *_IMPATIENT, "update"], check=False)
+        cache = ["apt-cache", *self._own_lists]
+        names = (name for prefix in SEARCH_PREFIXES for name in self._ask([*cache, "pkgnames", prefix]).split())
+        if not (wanted := [name for name in names if is_of_interest(name, kernel)]):
+            return []
+        candidates = re.findall(
+            r"^(\S+):\n.*\n  Candidate: (\d\S*)", self._ask([*cache, "policy", *wanted]), re.MULTILINE
+        )
+        return list(offers_among({name: SystemPackage(name, version) for name, version in candidates}, kernel))
+
+    def installation_command(self, names: Collection[str]) -> list[str]:
+        return ["apt-get", "install", "--no-install-recommends", *names]
+
+    def simulate_installation(self, names: Collection[str], own_lists: bool) -> Transaction:
+        return self._simulate([*(self._own_lists if own_lists else []), "install", *names])
+
+    def refresh(self, run: Run) -> None:
+        run(["apt-get", "update"])
+
+    def download(self, names: Collection[str], run: Run) -> None:
+        run([*_APT_GET, "--yes", "--download-only", "install", *names])
+
+    def install(self, names: Collection[str], run: Run) -> None:
+        run([*_APT_GET, "--yes", "--no-remove", "-oDpkg::Options::=--force-confold", "install", *names])
+
+    def held(self) -> set[str]:
+        return set(self._ask(["apt-mark", "showhold"]).split())
+
+    def hold(self, names: Collection[str], run: Run) -> None:
+        if names:
+            run(["apt-mark", "hold", *names])
+
     def _simulate(self, arguments: Sequence[str]) -> Transaction:
         output, now = self._ask([*_APT_GET, "--simulate", *arguments]), self.installed()
         coming = re.findall(r"^Inst (\S+) (?:\[\S+\] )?\((\S+)", output, re.MULTILINE)
@@ -68,22 +114,25 @@ class Apt:
         )
 
     def remove(self, names: Collection[str], run: Run) -> None:
-        run([*_APT_GET, "--yes", "purge", *names])
+        run([*_APT_GET, "--yes", "--allow-change-held-packages", "purge", *names])
 
     def keep_copy(self, package: SystemPackage, folder: Path) -> None:
         repack(package.name, self._copy_of(package, folder), self._ask)
 
     def restore(self, packages: Collection[SystemPackage], folder: Path, run: Run) -> None:
         # dpkg, since apt would fetch a repository's file of the same version in place of the copy.
-        whole = [package.name for package in packages if self._is_whole(package.name)]
+        whole = [package.name for package in packages if self._is_whole(package)]
         if files := [str(self._copy_of(package, folder)) for package in packages if package.name not in whole]:
             run(["dpkg", "--force-confmiss", "--force-confold", "--force-depends", "--unpack", *files])
         if whole:
             run(["apt-mark", "install", *whole])  # a failed removal leaves them selected for one
         run(["dpkg", "--force-confmiss", "--force-confold", "--configure", "--pending"])
 
-    def _is_whole(self, name: str) -> bool:
-        return self._ask(["dpkg-query", "--show", "--showformat=${db:Status-Status}", name], check=False) == "installed"
+    def _is_whole(self, package: SystemPackage) -> bool:
+        state = self._ask(
+            ["dpkg-query", "--show", "--showformat=${db:Status-Status} ${Version}", package.name], check=False
+        )
+        return state == f"installed {package.version}"
 
     def _copy_of(self, package: SystemPackage, folder: Path) -> Path:
         return folder / f"{package.name.replace(':', '_')}.deb"

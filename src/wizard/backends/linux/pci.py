@@ -9,7 +9,7 @@ from wizard.support.files import peek
 
 _VENDORS: dict[str, Vendor] = {"10de": "nvidia", "1002": "amd", "8086": "intel"}
 _BRANDS = {"nvidia": "NVIDIA", "amd": "AMD", "intel": "Intel"}
-_DISPLAY_CLASS = "0x03"
+_DISPLAY_CLASS, _BRIDGE_CLASS = "0x03", "0x068000"
 
 
 def read_gpus(root: Path) -> list[Gpu]:
@@ -33,6 +33,12 @@ def read_gpus(root: Path) -> list[Gpu]:
             )
         )
     return gpus
+
+
+def has_nvswitch(root: Path) -> bool:
+    """Cards behind one do nothing without Fabric Manager."""
+    devices = root.glob("sys/bus/pci/devices/*")
+    return any((peek(device / "vendor"), peek(device / "class")) == ("0x10de", _BRIDGE_CLASS) for device in devices)
 
 
 def _drives_display(device: Path) -> bool:
