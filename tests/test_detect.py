@@ -159,3 +159,11 @@ def test_a_module_in_the_users_folder_is_not_imported(folder, rtx_3090):
     for name in ("json", "platform", "pynvml"):
         (folder / f"{name}.py").write_text("raise SystemExit(9)")
     assert probe(Wishes()).driver.state == "working"
+
+
+def test_the_last_logind_setting_says_whether_logout_kills(tmp_path, monkeypatch):
+    monkeypatch.setattr(Linux, "is_root", lambda self: False)
+    root = write_files(tmp_path / "root", {"etc/systemd/logind.conf": "[Login]\nKillUserProcesses=yes\n"})
+    assert Linux(root).context().logout_kills
+    write_files(root, {"etc/systemd/logind.conf.d/site.conf": "KillUserProcesses=no\n#KillUserProcesses=yes"})
+    assert not Linux(root).context().logout_kills

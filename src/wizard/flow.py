@@ -250,11 +250,11 @@ class Flow:
             found.leftovers = (*find_leftovers(machine.target, resolution), *map(system_leftover, found.removable))
             found.ticked = frozenset(each.key for each in found.leftovers if each.ticked)
         plan = plan_install(machine, found.chosen, request, resolution, found.ticked)
+        if removing := [each for each in found.removable if each.key in found.ticked]:
+            plan = plan.then(plan_removal(removing, machine.target, self.world.surroundings(removing)))
         if self.step is Step.INSTALL and (self.wishes.toolkit or self.wishes.cudnn):
             choice = choose_toolkit(machine, self.wishes, found.chosen.build, load_catalog())
             plan = plan.then(self.world.toolkit_plan(machine, self.wishes, choice, found.stock))
-        if removing := [each for each in found.removable if each.key in found.ticked]:
-            plan = plan.then(plan_removal(removing, machine.target, self.world.surroundings(removing)))
         if self.step is Step.INSTALL and (offer := machine.driver_offer) and found.chosen.build.cuda:
             simulation = self.world.simulate_installation(requested_packages(machine, offer))
             plan = plan.then(plan_driver(machine, offer, simulation, self.wishes.hold))

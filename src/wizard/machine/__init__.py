@@ -31,6 +31,8 @@ class Context(Struct, frozen=True, kw_only=True):
     vm: bool = False
     slurm: Literal["login", "job"] | None = None
     root: bool = False
+    logout_kills: bool = False
+    """The login manager ends a user's processes when their session closes."""
 
 
 class Gpu(Struct, frozen=True, kw_only=True):

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from wizard.actions import AnyAction, EditProject
+from wizard.actions import AnyAction, Download, EditProject
 from wizard.support.errors import WizardError
 
 
@@ -22,7 +22,9 @@ class Plan:
 
     def then(self, other: "Plan") -> "Plan":
         title = self.title if self.actions or not other.actions else other.title
-        return Plan(title, self.actions + other.actions, self.notes + other.notes, self.blocker or other.blocker)
+        # Nothing is removed before all is downloaded.
+        actions = sorted(self.actions + other.actions, key=lambda action: not isinstance(action, Download))
+        return Plan(title, tuple(actions), self.notes + other.notes, self.blocker or other.blocker)
 
     @property
     def diff(self) -> str:

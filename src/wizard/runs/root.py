@@ -53,6 +53,8 @@ def call_helper(mode: Literal["serve", "clean"], approvals: Mapping[str, Mapping
     """In the foreground, since a sudo ticket does not follow a detached process."""
     told = msgspec.json.encode([Approval(os.getuid(), run, dict(actions)) for run, actions in approvals.items()])
     command = backend().as_root(own_module("wizard.runs.root_helper", mode, flags=["-B"]), sys.stdin.isatty())
+    if command and not backend().is_root() and sys.stdin.isatty():
+        print("Asking sudo for the steps that are marked as root.", file=sys.stderr)
     if command is None or subprocess.run(command, input=told, cwd=PACKAGE_PARENT, check=False).returncode:
         commands = [line for actions in approvals.values() for action in actions.values() for line in action.commands()]
         by_hand = "".join(f"\n  {line}" for line in commands)

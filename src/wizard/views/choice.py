@@ -56,7 +56,7 @@ def explanation_view(decision: Decision, candidate: Candidate | None) -> Rendera
 
 def toolkit_line(flow: Flow, candidate: Candidate | None) -> Text | None:
     if flow.wishes.toolkit or flow.wishes.cudnn:
-        return line("[x] Also the toolkit for compiling, under your home (t)")
+        return line("[x] I compile CUDA code: add the toolkit (t)")
     return line("[ ] I compile CUDA code: add the toolkit (t)", FAINT) if candidate and candidate.build.cuda else None
 
 

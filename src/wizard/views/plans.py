@@ -113,6 +113,8 @@ def _administrator_view(commands: Sequence[str]) -> RenderableType | None:
 
 
 def _promise(flow: Flow) -> str:
+    if flow.will_change and flow.machine.context.logout_kills:
+        return "Stay logged in: this machine ends a run at logout. If that happens, run `gpu-setup resume`."
     if flow.will_change:
         return "Nothing has changed yet. Afterwards, `gpu-setup undo` puts it all back."
     return "This is only shown: nothing will be changed."

@@ -18,6 +18,7 @@ _HYPERVISORS = re.compile(r"virtualbox|vmware|qemu|kvm|xen|parallels|virtual mac
 
 def read_context(root: Path, portable: Context) -> Context:
     wsl = "microsoft" in peek(root / "proc/sys/kernel/osrelease").lower()
+    portable = replace(portable, logout_kills=not portable.root and _logout_kills(root))
     return replace(portable, wsl=wsl, container=_in_container(root), vm=not wsl and _in_vm(root), slurm=_slurm(root))
 
 
@@ -28,6 +29,12 @@ def _in_container(root: Path) -> bool:
     if any(os.path.exists(root / name) and peek(root / name) != "wsl" for name in _CONTAINER_FILES):
         return True
     return re.search(r"/(docker|kubepods|lxc)[/.-]", peek(root / "proc/1/cgroup")) is not None
+
+
+def _logout_kills(root: Path) -> bool:
+    files = [root / "etc/systemd/logind.conf", *sorted(root.glob("etc/systemd/logind.conf.d/*.conf"))]
+    values = re.findall(r"^\s*KillUserProcesses\s*=\s*(\w+)", "\n".join(map(peek, files)), re.MULTILINE)
+    return bool(values) and values[-1].lower() in ("yes", "true", "on", "1")
 
 
 def _in_vm(root: Path) -> bool:
