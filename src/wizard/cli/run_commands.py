@@ -29,7 +29,7 @@ def _carry_out(session: Session, run: Run, goal: Goal, settings: Settings) -> No
 
 
 def status(session: Session) -> None:
-    run = runs.resumable_run() or next(iter(runs.all_runs()), None)
+    run = runs.unfinished_run() or next(iter(runs.all_runs()), None)
     session.answer["run"] = run_answer(run) if run else None
     if not run:
         _say(session, "No runs yet.")
