@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from wizard import cli
 from wizard.backends.linux import Linux
-from wizard.backends.linux.apt_drivers import is_of_interest, offers_among
+from wizard.backends.linux.apt_drivers import is_of_interest, offers_among, track_of
 from wizard.backends.linux.boot import boot_problem
 from wizard.catalog import load_catalog
 from wizard.choose import decide
@@ -39,11 +39,12 @@ SIGNED = (f"linux-modules-nvidia-580-open-{KERNEL}", "linux-modules-nvidia-580-o
 HEADERS = (f"linux-headers-{KERNEL}", "linux-headers-generic")
 
 
-def picked(subject, packages=UBUNTU):
+def picked(subject, packages=UBUNTU, installed=()):
+    track = track_of(KERNEL, installed)
     available = {
-        name: SystemPackage(name, version) for name, version in packages.items() if is_of_interest(name, KERNEL)
+        name: SystemPackage(name, version) for name, version in packages.items() if is_of_interest(name, KERNEL, track)
     }
-    return pick_driver(subject, offers_among(available, KERNEL), load_catalog())
+    return pick_driver(subject, offers_among(available, KERNEL, track), load_catalog())
 
 
 @pytest.mark.parametrize(
@@ -60,6 +61,14 @@ def picked(subject, packages=UBUNTU):
 def test_the_driver_covers_every_card_and_is_signed_where_it_must_be(cards, facts, packages):
     offer = picked(machine(*cards, driver=None, **facts))
     assert (offer and offer.packages) == packages
+
+
+def test_a_hardware_enablement_kernel_gets_its_own_metapackage():
+    available = UBUNTU | {"linux-modules-nvidia-580-open-generic-hwe-22.04": "6.8.0-51.52"}
+    offer = picked(
+        machine("RTX 5090", driver=None), available, [f"linux-image-{KERNEL}", "linux-image-generic-hwe-22.04"]
+    )
+    assert offer.packages[1] == "linux-modules-nvidia-580-open-generic-hwe-22.04"
 
 
 def test_the_build_is_chosen_for_the_driver_that_can_be_had():
@@ -107,13 +116,17 @@ def offer_a_driver(home, monkeypatch, with_module):
     debian.call("dpkg", "--purge", "cuda-12-1", "nvidia-driver-550")
     debian.call("rm", "-rf", "/boot")
     debian.install_deb("libhelper", "1", {"/usr/lib/helper": "old"})
+    # One that is running after the reboot, or a newer one that has no module.
+    image = f"linux-image-{kernel if with_module else '99'}"
     debian.publish(
-        ("nvidia-driver", "535.309.01-1", {}, "nvidia-kernel-dkms, libhelper (>= 2)"),
+        ("nvidia-driver", "535.309.01-1", {}, f"nvidia-kernel-dkms, libhelper (>= 2), {image}"),
+        (image, "1", {image.replace("linux-image", "/boot/vmlinuz"): ""}, ""),
         ("nvidia-kernel-dkms", "535.309.01-1", module, ""),
         (f"linux-headers-{kernel.replace('_', '-')}", "1", {}, ""),
         ("libhelper", "2", {"/usr/lib/helper": "new"}, ""),
     )
     monkeypatch.delenv("GPU_SETUP_NO_DRIVER")
+    Path("/srv/apt/sources.list").write_text("deb [trusted=yes] file:/srv/apt ./\ndeb [trusted=yes] file:/dead ./\n")
     card = Gpu(name="NVIDIA card", vendor="nvidia", pci_id="10de:2204", pci_address="0000:01:00.0")
     monkeypatch.setattr(Linux, "bus_gpus", lambda self: [card])
     monkeypatch.setattr(Linux, "context", lambda self: Context(root=True))
@@ -134,6 +147,8 @@ def test_a_driver_is_installed_waits_for_the_reboot_and_can_be_undone(home, inde
     gpu_setup("undo", "--yes")
     assert "nvidia-driver" in debian.call("apt-mark", "showhold")
     gpu_setup("undo", "--yes")
+    assert Path(f"/boot/vmlinuz-{os.uname().release}").exists()
+    debian.call("dpkg", "--purge", f"linux-image-{os.uname().release}")
     assert (debian.system_state(home), Path("/usr/lib/helper").read_text()) == (before, "old")
 
 
@@ -143,4 +158,4 @@ def test_a_driver_whose_module_was_not_built_is_taken_out_again(home, index, mon
     before = debian.system_state(home)
     assert cli.run(["install", "--yes", index]) == 1
     assert "no NVIDIA module was built" in capsys.readouterr().err
-    assert debian.system_state(home) == before
+    assert (debian.system_state(home), list(Path("/boot").glob("*"))) == (before, [])

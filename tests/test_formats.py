@@ -3,9 +3,13 @@
 import json
 import shutil
 from pathlib import Path
+from typing import get_args
 
 import pytest
 from lab.commands import gpu_setup, installed, make_environment
+
+from wizard.actions import AnyAction
+from wizard.runs import journal
 
 FIXTURES = Path(__file__).parent / "fixtures"
 
@@ -39,8 +43,22 @@ def test_journal_and_quarantine_1(stored_runs, folder):
 
 
 def test_newer_formats_ask_for_an_update(stored_runs, folder):
-    journal = shutil.copytree(next(stored_runs.iterdir()), stored_runs / "999999-ffff") / "journal.jsonl"
-    journal.write_text(journal.read_text().replace('"format":1', '"format":2'))
+    newer = shutil.copytree(next(stored_runs.iterdir()), stored_runs / "999999-ffff") / "journal.jsonl"
+    newer.write_text(newer.read_text().replace('"format":1', '"format":2'))
     assert "Update gpu-setup" in gpu_setup("undo", "--yes", code=1).err
     (folder / "machine.json").write_text('{"schema": 2}')
     assert "Update gpu-setup" in gpu_setup("plan", "--machine=machine.json", code=2).err
+
+
+def test_system_journal_1():
+    record = journal.read(FIXTURES / "system-journal-1.jsonl")
+    assert (record.ending, record.stages[-2:], list(record.root_actions)) == (
+        "waiting",
+        ["applied", "applying"],
+        [0, 1, 5],
+    )
+
+
+def test_every_kind_of_action_is_in_a_fixture():
+    stored = "".join(path.read_text() for path in FIXTURES.iterdir()).replace("\\", "")
+    assert [kind for kind in get_args(AnyAction) if f'"kind":"{kind.__struct_config__.tag}"' not in stored] == []

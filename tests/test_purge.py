@@ -61,6 +61,24 @@ def test_it_stops_before_taking_the_desktop_or_a_driver_that_was_not_selected(ho
     assert system_state(home) == before
 
 
+def test_it_stops_for_a_display_tied_to_the_driver_and_for_a_half_done_install(home):
+    clutter(home)
+    debian.write({"/etc/X11/xorg.conf": 'Section "Device"\n    Driver "nvidia"\nEndSection\n'})
+    with pytest.raises(subprocess.CalledProcessError):
+        debian.install_deb("unlucky", "1", postinst="#!/bin/sh\nexit 1\n")
+    before = system_state(home)
+    assert "no display, since /etc/X11/xorg.conf" in gpu_setup("purge", "--driver", "--yes", code=1).err
+    assert "left unlucky half done" in gpu_setup(*BOTH, code=1).err
+    assert system_state(home) == before
+
+
+def test_a_cudnn_that_was_copied_in_goes_whole():
+    header = "#define CUDNN_MAJOR 7\n#define CUDNN_MINOR 6\n#define CUDNN_PATCHLEVEL 5\n"
+    debian.write(files := {"/usr/include/cudnn.h": header, "/usr/lib/x86_64-linux-gnu/libcudnn.so.7.6.5": ""})
+    gpu_setup("purge", "--cudnn=7.6", "--yes")
+    assert not any(map(os.path.exists, files))
+
+
 def test_a_removal_that_fails_half_way_is_put_back(home):
     clutter(home, prerm="#!/bin/sh\nexit 1\n")
     before = system_state(home)

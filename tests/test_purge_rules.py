@@ -1,3 +1,5 @@
+import subprocess
+
 import pytest
 from lab.commands import gpu_setup, installed, tree
 
@@ -55,7 +57,8 @@ def test_vital_packages(name, role):
         ("export PATH=/opt/cuda-11.8/bin${PATH:+:${PATH}}", None),
         ("export PATH=/opt/cuda-11.8/bin:/opt/x${PATH:+:${PATH}}", "export PATH=/opt/x${PATH:+:${PATH}}"),
         ('PATH="/usr/bin:/opt/cuda-11.8/bin:/bin"', 'PATH="/usr/bin:/bin"'),
-        ("    export CUDA_HOME=/opt/cuda-11.8", "    true"),
+        ("PATH=/opt/cuda-11.8/bin${PATH:+:}$PATH", SAME),
+        ("PATH=/opt/cuda-11.8/bin${PATH:+:$PATH}:/opt/bin", SAME),
         ("set -gx PATH /opt/cuda-11.8/bin ~/bin $PATH", "set -gx PATH ~/bin $PATH"),
         ("fish_add_path /opt/cuda-11.8/bin", None),
         ("[ -d /opt/cuda-11.8 ] && export PATH=/opt/cuda-11.8/bin:$PATH", SAME),
@@ -72,6 +75,29 @@ def test_other_toolkits_and_comments_are_left_and_a_dropped_variable_is_followed
     assert [new for _, new in edit_lines(text, ["/opt/cuda"])] == [None, "PATH=/x:$PATH"]
 
 
+@pytest.mark.parametrize(
+    "shape",
+    [
+        "if true; then\n{0}\nfi",
+        "if false; then :\nelse  # why\n\n  {0}\n  {0}\nfi",
+        "f() {{\n{0}\n}}",
+        "false &&\n{0}",
+        "{0}",
+    ],
+)
+def test_bash_still_runs_what_follows_a_dropped_line(shape):
+    text = shape.format("export PATH=/opt/cuda/bin:$PATH") + "\necho reached"
+    edits = dict(edit_lines(text, ["/opt/cuda"]))
+    script = "\n".join(edits.get(line, line) or "" for line in text.split("\n"))
+    assert "cuda" not in script
+    assert subprocess.check_output(["/bin/bash", "-c", script], text=True) == "reached\n"
+
+
+def test_a_variable_that_was_set_again_serves_the_toolkit_that_stays():
+    text = "CUDA_HOME=/opt/cuda-11.8\nCUDA_HOME=/opt/cuda-12.1\nPATH=$CUDA_HOME/bin:$PATH"
+    assert list(edit_lines(text, ["/opt/cuda-11.8"])) == [("CUDA_HOME=/opt/cuda-11.8", None)]
+
+
 def test_purging_torch_leaves_other_packages_and_can_be_undone(old_environment):
     before = tree(old_environment)
     gpu_setup("purge", "--torch", code=2)
@@ -81,9 +107,11 @@ def test_purging_torch_leaves_other_packages_and_can_be_undone(old_environment):
     assert tree(old_environment) == before
 
 
-def test_a_folder_that_holds_more_than_a_toolkit_is_never_moved(home, monkeypatch):
-    (home / "software/include").mkdir(parents=True)
-    (home / "software/include/cuda.h").write_text("#define CUDA_VERSION 9010\n")
-    monkeypatch.setenv("CUDA_HOME", str(home / "software"))
-    assert "may hold more than the toolkit" in gpu_setup("purge", "--cuda=9.1", "--yes", code=1).err
-    assert (home / "software/include/cuda.h").exists()
+@pytest.mark.parametrize(("name", "other"), [("software", "bin"), ("cuda", "thesis")])
+def test_a_folder_that_holds_more_than_a_toolkit_is_never_moved(home, monkeypatch, name, other):
+    for folder in ("include", other):
+        (home / name / folder).mkdir(parents=True)
+    (home / name / "include/cuda.h").write_text("#define CUDA_VERSION 1010\n")
+    monkeypatch.setenv("CUDA_HOME", str(home / name))
+    assert "may hold more than the toolkit" in gpu_setup("purge", "--cuda=1.1", "--yes", code=1).err
+    assert (home / name / "include/cuda.h").exists()

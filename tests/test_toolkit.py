@@ -13,10 +13,13 @@ from lab.crashes import die_at, finish, plan_run
 from lab.machines import machine
 from lab.server import Server, closed_port_url
 
+from wizard.actions.toolkit import BLOCK_END, BLOCK_START
 from wizard.catalog import load_catalog
 from wizard.choose.toolkit import choose_toolkit
+from wizard.flow import Flow, Step
 from wizard.support.errors import NoBuildError
 from wizard.wishes import MATCHING, Wishes
+from wizard.worlds.live import LiveWorld
 
 INSTALL = ("install", "--yes", "--no-verify", "--variant=cu126")
 CUDNN_HEADER = "#define CUDNN_MAJOR 9\n#define CUDNN_MINOR 10\n#define CUDNN_PATCHLEVEL 2\n"
@@ -85,7 +88,7 @@ def test_the_matching_toolkit_and_cudnn_go_under_home_and_come_out_again(index, 
 @pytest.mark.throwaway
 def test_undo_and_purge_each_take_only_the_block_from_an_edited_file(index, nvidia, home):
     gpu_setup(*INSTALL, index, f"--nvidia-mirror={nvidia.url}", "--toolkit=12.6")
-    (home / ".bashrc").write_text((home / ".bashrc").read_text() + "\nalias l=ls\n")
+    (home / ".bashrc").write_text((home / ".bashrc").read_text() + "alias l=ls\n")
     gpu_setup("purge", "--cuda=12.6.2", "--yes")
     assert (home / ".bashrc").read_text() == "export EDITOR=nano\nalias l=ls\n"
     for _ in range(2):
@@ -164,3 +167,23 @@ def test_real_nvcc_compiles_and_links_against_cudnn(outside, home, folder):
     gpu_setup("undo", "--yes")
     gpu_setup("clean", "--yes")
     assert not (home / ".local/cuda-13.0").exists()
+
+
+def test_one_run_can_replace_the_wizards_own_toolkit(server, nvidia, home):
+    (old := home / ".local/cuda-12.4").mkdir(parents=True)
+    (old / "version.json").write_text('{"cuda": {"version": "12.4.1"}}')
+    (home / ".bashrc").write_text(
+        f'{BLOCK_START}\nexport CUDA_HOME={old}\nexport PATH="$CUDA_HOME/bin:$PATH"\n{BLOCK_END}\n'
+    )
+    flow = Flow(
+        LiveWorld(),
+        Wishes(variant="cu126", torch_index=f"{server.url}/whl", nvidia_mirror=nvidia.url, toolkit=MATCHING),
+    )
+    flow.prepare()
+    while flow.step is not Step.INSTALL:
+        flow.toggle(f"cuda {old}")
+        flow.advance()
+        flow.prepare()
+    assert list(flow.start().follow())[-1].state == "done"
+    assert subprocess.check_output(["/bin/bash", "-c", ". ~/.bashrc; nvcc"], text=True) == "nvcc\n"
+    assert not old.exists()

@@ -1,5 +1,6 @@
 """Removing and installing the system's packages, as root."""
 
+import contextlib
 import shlex
 import time
 from collections.abc import Collection, Sequence
@@ -11,7 +12,7 @@ import msgspec
 from wizard.actions.base import Action, Undo, Workspace, run_tool
 from wizard.backends import backend
 from wizard.backends.packages import PackageManager, Run
-from wizard.machine.system import SystemPackage, Transaction, is_driver
+from wizard.machine.system import SystemPackage, Transaction, is_driver, vital_role
 from wizard.support.errors import WizardError
 from wizard.support.files import peek, write_atomically
 from wizard.support.text import counted, listed, size
@@ -33,6 +34,15 @@ def _free_manager(work: Workspace) -> tuple[PackageManager, Run]:
             )
         time.sleep(0.5)
     return manager, partial(_run, manager, work)
+
+
+def _check_settled(manager: PackageManager, leaving: Collection[str]) -> None:
+    """Any change would also try to finish these, and fail with them."""
+    if unfinished := sorted(manager.unfinished() - set(leaving)):
+        raise WizardError(
+            f"An earlier install left {listed(unfinished)} half done.",
+            "Finish it with `sudo dpkg --configure -a`, or remove it, then try again.",
+        )
 
 
 def _run(manager: PackageManager, work: Workspace, command: Sequence[str]) -> None:
@@ -72,6 +82,7 @@ class RemoveSystemPackages(_SystemAction, frozen=True, kw_only=True, tag="remove
 
     def apply(self, work: Workspace) -> None:
         manager, run = _free_manager(work)
+        _check_settled(manager, self._names)
         if manager.simulate_removal(self._names) != Transaction(remove=self.packages):
             raise WizardError("The system's packages changed after the plan was made.", "Run gpu-setup again.")
         for package in self.packages:
@@ -94,12 +105,12 @@ class RemoveSystemPackages(_SystemAction, frozen=True, kw_only=True, tag="remove
         newer = [each.name for each in self.packages if each.name in now and now[each.name].version != each.version]
         if newer:
             work.note(f"{listed(newer)} was installed since, and stays.")
-        if returning := [package for package in self.packages if package.name not in newer]:
-            manager.restore(returning, work.folder, run)
-        manager.mark(manager.installed().keys() & set(msgspec.json.decode(marks.read_bytes())), True, run)
-        manager.hold(
-            manager.installed().keys() & set(msgspec.json.decode(peek(work.folder / "held.json") or "[]")), run
-        )
+        try:
+            manager.restore([package for package in self.packages if package.name not in newer], work.folder, run)
+        finally:
+            present = manager.installed().keys()
+            manager.mark(present & set(msgspec.json.decode(marks.read_bytes())), True, run)
+            manager.hold(present & set(msgspec.json.decode(peek(work.folder / "held.json") or "[]")), run)
 
 
 class InstallDriver(_SystemAction, frozen=True, kw_only=True, tag="install-driver"):
@@ -117,7 +128,9 @@ class InstallDriver(_SystemAction, frozen=True, kw_only=True, tag="install-drive
 
     def apply(self, work: Workspace) -> None:
         manager, run = _free_manager(work)
-        manager.refresh(run)
+        _check_settled(manager, ())
+        with contextlib.suppress(WizardError):  # one dead source fails it; the simulation shows whether that matters
+            manager.refresh(run)
         if manager.simulate_installation(self.requested, own_lists=False) != Transaction(install=self.packages):
             raise WizardError("The system's packages changed after the plan was made.", "Run gpu-setup again.")
         manager.download(self.requested, run)
@@ -139,6 +152,9 @@ class InstallDriver(_SystemAction, frozen=True, kw_only=True, tag="install-drive
         manager, run = _free_manager(work)
         upgraded, now = msgspec.json.decode(saved.read_bytes(), type=list[SystemPackage]), manager.installed()
         added = now.keys() & set(self._names) - {package.name for package in upgraded}
+        if vital := _relied_on([now[name] for name in added]):
+            work.note(f"Kept {listed(sorted(vital))}: the system may rely on them by now.")
+            added -= vital
         # What was installed since may need some of them, such as the compiler.
         if others := _taken_along(manager, added):
             work.note(f"Only the driver's own packages are removed: the rest would take {listed(others)} along.")
@@ -152,6 +168,14 @@ class InstallDriver(_SystemAction, frozen=True, kw_only=True, tag="install-drive
         ours = {package.name: package.version for package in self.packages}
         if returning := [each for each in upgraded if each.name in now and now[each.name].version == ours[each.name]]:
             manager.restore(returning, work.folder, run)
+
+
+def _relied_on(added: Sequence[SystemPackage]) -> set[str]:
+    """Signed modules can bring a newer kernel. It stays once it is running; until then it may be unfit to boot."""
+    vital = {package.name for package in added if vital_role(package)}
+    kernels = {name for name in vital if name.startswith("linux-")}
+    running = backend().system().kernel
+    return vital if any(name.endswith(running) for name in kernels) else vital - kernels
 
 
 def _taken_along(manager: PackageManager, names: Collection[str]) -> list[str]:

@@ -147,8 +147,10 @@ class WriteShellBlock(Action, frozen=True, kw_only=True, tag="write-shell-block"
 
     def apply(self, work: Workspace) -> None:
         path = Path(self.path)
-        file = read_text(path, SETTINGS_LIMIT_MB) if path.exists() else decode(b"\n")
-        rest = _BLOCK.sub("", file.text) if path.exists() else ""
+        file = read_text(path, SETTINGS_LIMIT_MB) if path.exists() else decode(b"")
+        rest = _BLOCK.sub("", file.text)
+        # The block ends in a newline even where the file did not, or an appended line would join its last mark.
+        file = msgspec.structs.replace(file, text="\n")
         path.parent.mkdir(parents=True, exist_ok=True)
         # Last, so that it wins over older lines.
         SavedFile(path, work).write(file.encode(rest + ("\n" if rest[-1:] not in ("", "\n") else "") + self.block))

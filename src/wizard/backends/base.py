@@ -79,6 +79,10 @@ class Backend:
     def library_lists(self) -> list[Path]:
         return []
 
+    def display_settings(self) -> list[Path]:
+        """The files that may tie the display to one driver."""
+        return []
+
     def refresh_libraries(self) -> None:
         pass
 

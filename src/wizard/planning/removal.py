@@ -1,6 +1,7 @@
 """The plan that removes toolkits, cuDNN or the driver, with what points at them."""
 
 import os
+import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -18,6 +19,8 @@ from wizard.planning.shell_lines import edit_lines
 from wizard.support.errors import BadInputError, WizardError
 from wizard.support.text import listed, short_path
 
+_DISPLAY_TIE = re.compile(r'^\s*(Driver\s+"nvidia"|blacklist\s+nouveau)', re.MULTILINE | re.IGNORECASE)
+
 
 @dataclass(frozen=True)
 class Surroundings:
@@ -28,7 +31,9 @@ class Surroundings:
     """Such as /usr/local/cuda, with the folder that each leads to."""
     shell_files: dict[str, str] = field(default_factory=dict)
     library_lists: dict[str, str] = field(default_factory=dict)
-    """The dynamic linker's files of folders. Both of these are paths with their text."""
+    """The dynamic linker's files of folders."""
+    display_settings: dict[str, str] = field(default_factory=dict)
+    """Those that no package owns. All three of these are paths with their text."""
     needing_root: frozenset[str] = frozenset()
     home: str = ""
 
@@ -70,7 +75,7 @@ def plan_removal(chosen: Sequence[Removable], target: Target, around: Surroundin
             title, blocker=WizardError(f"{manual.label} is not one that gpu-setup removes.", manual.by_hand or "")
         )
     actions: list[AnyAction] = []
-    blocker = _refusal(chosen, around.simulation)
+    blocker = _refusal(chosen, around.simulation) or _display_refusal(around)
     if torch := next((each for each in chosen if each.kind == "torch"), None):
         going = (
             Installed(each.name, each.version, each.bytes) for each in target.packages if each.name in torch.packages
@@ -109,6 +114,15 @@ def _refusal(chosen: Sequence[Removable], simulation: Transaction) -> WizardErro
             "Nothing was changed. First remove the packages that depend on it.",
         )
     return None
+
+
+def _display_refusal(around: Surroundings) -> WizardError | None:
+    if not (files := [path for path, text in around.display_settings.items() if _DISPLAY_TIE.search(text)]):
+        return None
+    return WizardError(
+        f"Without the driver there would be no display, since {listed(files)} rules out any other.",
+        'Take out its `Driver "nvidia"` or `blacklist nouveau` lines, run `sudo update-initramfs -u`, then try again.',
+    )
 
 
 def _edits(folders: Sequence[str], around: Surroundings) -> tuple[list[AnyAction], list[str]]:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterator
+from itertools import pairwise
 
 _ASSIGNMENT = re.compile(
     r"""(?P<head>\s*(?:export\s+)?(?P<name>\w+)=(?P<quote>["']?))(?P<value>[^"'\s;&|`()\\]*)(?P<tail>(?P=quote)\s*(?:\s#.*)?)"""
@@ -12,6 +13,8 @@ _FISH = re.compile(
 # NVIDIA's guide writes `folder${PATH:+:${PATH}}`, which adds the colon only where PATH is set.
 _GUARDED = re.compile(r"(.*?)(\$\{(\w+):\+:\$\{?\3\}?\})")
 _LISTS = ("PATH", "LD_LIBRARY_PATH", "LIBRARY_PATH", "CPATH", "MANPATH")
+# After one of these, a command must follow.
+_OPENING = re.compile(r"(\b(then|do|else)|[{()|&])\s*(\s#.*)?$")
 
 
 def _pattern(spellings: Collection[str]) -> re.Pattern[str]:
@@ -21,29 +24,33 @@ def _pattern(spellings: Collection[str]) -> re.Pattern[str]:
 def edit_lines(text: str, folders: Collection[str]) -> Iterator[tuple[str, str | None]]:
     """Each line that names a folder, and what it becomes: None to drop it, or itself if it is too hard to edit."""
     spellings = set(folders)
-    for line in text.split("\n"):
-        gone = _pattern(spellings)
-        if line.lstrip().startswith("#") or not gone.search(line):
-            continue
-        if match := _ASSIGNMENT.fullmatch(line):
-            guarded = _GUARDED.fullmatch(match["value"])
-            entries, guard = (guarded[1], guarded[2]) if guarded else (match["value"], "")
-            parts, separator, tail = entries.split(":"), ":", guard + match["tail"]
-        elif match := _FISH.fullmatch(line):
-            parts, separator, tail = match["value"].split(), " ", ""
-        else:
-            yield line, line
-            continue
-        name, kept = match["name"], [part for part in parts if not gone.match(part.strip("\"'"))]
-        if kept == parts:
-            yield line, line
-            continue
+    commands = [line for line in text.split("\n") if line.strip() and not line.lstrip().startswith("#")]
+    # Lines are edited by their text, so what holds for one place must hold for all.
+    continued = {line for before, line in pairwise(commands) if before.endswith("\\")}
+    first_in_block = {line for before, line in pairwise(commands) if _OPENING.search(before)}
+    for line in commands:
+        match, gone = _ASSIGNMENT.fullmatch(line) or _FISH.fullmatch(line), _pattern(spellings)
+        name = match["name"] if match else None
         itself = {f"${name}", f"${{{name}}}"}
-        if set(kept) - itself - {""}:
-            yield line, match["head"] + separator.join(kept) + tail
+        if not gone.search(line):
+            spellings -= itself  # it now names something that stays
             continue
-        if name and name not in _LISTS and not kept:
-            spellings |= itself  # such as CUDA_HOME, which later lines build on
-        # An indented line may be the only one in its `if`.
-        indent = line[: len(line) - len(line.lstrip())]
-        yield line, f"{indent}true" if indent else None
+        parts, separator, tail = _entries(match) if match and line not in continued else ([], "", "")
+        kept = [part for part in parts if not gone.match(part.strip("\"'"))]
+        if not match or kept == parts:
+            yield line, line
+        elif set(kept) - itself - {""}:
+            yield line, match["head"] + separator.join(kept) + tail
+        else:
+            if name and name not in _LISTS and not kept:
+                spellings |= itself  # such as CUDA_HOME, which later lines build on
+            yield line, line[: len(line) - len(line.lstrip())] + "true" if line in first_in_block else None
+
+
+def _entries(match: re.Match[str]) -> tuple[list[str], str, str]:
+    """A value's entries, what stands between them, and the rest of the line. No entries where that is not plain."""
+    if match.re is _FISH:
+        return match["value"].split(), " ", ""
+    guarded = _GUARDED.fullmatch(match["value"])
+    entries, guard = (guarded[1], guarded[2]) if guarded else (match["value"], "")
+    return [] if re.search(r"\$\{\w*[^\w}]", entries) else entries.split(":"), ":", guard + match["tail"]

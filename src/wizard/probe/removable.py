@@ -16,6 +16,11 @@ from wizard.support.versions import numbers, series
 
 # Anything else, such as /usr or a home, holds more than a toolkit.
 _OWN_FOLDER = re.compile(r"(cuda|cudatoolkit|cuda-toolkit)?[-_v]?[\d.]*", re.IGNORECASE)
+_TOOLKIT_ENTRY = re.compile(
+    r"\..*|bin|cccl|compat|compute-sanitizer|docs?|etc|extras|gds.*|include|jre|lib.*|man|nsight.*|nvml|nvvm.*|pkgconfig"
+    r"|res|samples|share|src|targets|tools|(eula|licen[cs]e|readme|version|nvidia_sla|cuda_toolkit_release).*",
+    re.IGNORECASE,
+)
 
 
 def find_removable(machine: Machine) -> tuple[Removable, ...]:
@@ -77,7 +82,8 @@ def _loose_toolkit(toolkit: Installation) -> Removable:
         )
     if owners := backend().owners(folder) or backend().owners(folder / "bin/nvcc"):
         return replace(found, by_hand=f"It belongs to {owners[0]}: remove it with the tool that installed that.")
-    if not _OWN_FOLDER.fullmatch(folder.name) or not folder.name or Path.home().is_relative_to(folder):
+    only_toolkit = all(_TOOLKIT_ENTRY.fullmatch(entry.name) for entry in folder.iterdir())
+    if not (only_toolkit and _OWN_FOLDER.fullmatch(folder.name)) or Path.home().is_relative_to(folder):
         return replace(found, by_hand=f"{folder} may hold more than the toolkit; remove its files by hand.")
     return replace(
         found, origin="runfile" if any(folder.glob("bin/*uninstall*")) else "folder", bytes=tree_bytes(folder)
@@ -86,7 +92,8 @@ def _loose_toolkit(toolkit: Installation) -> Removable:
 
 def _loose_cudnn(cudnn: Installation) -> Removable:
     headers = Path(cudnn.path)
-    libraries = {path.resolve() for path in headers.parent.glob("lib*") if path.is_dir()}
+    prefix = headers.parent if headers.name == "include" else headers.parent.parent
+    libraries = {path.resolve() for name in ("lib*", "lib/*-linux-gnu") for path in prefix.glob(name) if path.is_dir()}
     files = sorted([*headers.glob("cudnn*.h"), *(file for folder in libraries for file in folder.glob("libcudnn*"))])
     in_conda = (headers.parent / "conda-meta").is_dir()
     return Removable(

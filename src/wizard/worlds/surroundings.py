@@ -32,6 +32,7 @@ def look_around(chosen: Sequence[Removable]) -> Surroundings:
         links=links,
         shell_files=shell_files,
         library_lists=library_lists,
+        display_settings=_texts(system.display_settings() if any(each.kind == "driver" for each in chosen) else ()),
         needing_root=frozenset(needing_root),
         home=str(Path.home()),
     )

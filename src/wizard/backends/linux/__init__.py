@@ -83,6 +83,12 @@ class Linux(Backend):
     def library_lists(self) -> list[Path]:
         return [self._root / "etc/ld.so.conf", *sorted(self._root.glob("etc/ld.so.conf.d/*.conf"))]
 
+    def display_settings(self) -> list[Path]:
+        patterns = ("X11/xorg.conf", "X11/xorg.conf.d/*.conf", "modprobe.d/*.conf")
+        # A link leads to a package's file, which leaves with it.
+        files = (path for pattern in patterns for path in self._root.glob(f"etc/{pattern}") if not path.is_symlink())
+        return [path for path in files if re.search("nvidia|nouveau", peek(path)) and not self.owners(path)]
+
     def refresh_libraries(self) -> None:
         subprocess.run(["/sbin/ldconfig"], capture_output=True, check=False)
 

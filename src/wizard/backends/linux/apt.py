@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 from functools import cached_property
 from pathlib import Path
 
-from wizard.backends.linux.apt_drivers import SEARCH_PREFIXES, is_of_interest, offers_among
+from wizard.backends.linux.apt_drivers import SEARCH_PREFIXES, is_of_interest, offers_among, track_of
 from wizard.backends.linux.repack import repack
 from wizard.backends.packages import Run
 from wizard.machine.system import DriverOffer, Origin, SystemPackage, Transaction
@@ -50,6 +50,11 @@ class Apt:
                 packages[name] = SystemPackage(name, version, int(kilobytes) * 1024 if kilobytes else None)
         return packages
 
+    def unfinished(self) -> set[str]:
+        states = self._ask(["dpkg-query", "--show", "--showformat=${db:Status-Status} ${binary:Package}\n"])
+        names = re.findall(r"^(?:half-\w+|unpacked) (\S+)", states, re.MULTILINE)
+        return {name.removesuffix(self._own_architecture) for name in names}
+
     def owners(self, path: Path) -> list[str]:
         pattern = re.sub(r"([*?\[\\])", r"\\\1", str(path))
         lines = self._ask(["dpkg-query", "--search", pattern], check=False).splitlines()
@@ -73,14 +78,15 @@ class Apt:
         (settings := cache_folder() / "apt.conf").parent.mkdir(parents=True, exist_ok=True)
         settings.write_text("".join(f"#clear APT::Update::{hook};\n" for hook in _UPDATE_HOOKS))
         self._ask(["apt-get", *self._own_lists, "-c", str(settings), *_IMPATIENT, "update"], check=False)
+        track = track_of(kernel, self.installed())
         cache = ["apt-cache", *self._own_lists]
         names = (name for prefix in SEARCH_PREFIXES for name in self._ask([*cache, "pkgnames", prefix]).split())
-        if not (wanted := [name for name in names if is_of_interest(name, kernel)]):
+        if not (wanted := [name for name in names if is_of_interest(name, kernel, track)]):
             return []
         candidates = re.findall(
             r"^(\S+):\n.*\n  Candidate: (\d\S*)", self._ask([*cache, "policy", *wanted]), re.MULTILINE
         )
-        return list(offers_among({name: SystemPackage(name, version) for name, version in candidates}, kernel))
+        return list(offers_among({name: SystemPackage(name, version) for name, version in candidates}, kernel, track))
 
     def installation_command(self, names: Collection[str]) -> list[str]:
         return ["apt-get", "install", "--no-install-recommends", *names]
@@ -122,11 +128,13 @@ class Apt:
     def restore(self, packages: Collection[SystemPackage], folder: Path, run: Run) -> None:
         # dpkg, since apt would fetch a repository's file of the same version in place of the copy.
         whole = [package.name for package in packages if self._is_whole(package)]
-        if files := [str(self._copy_of(package, folder)) for package in packages if package.name not in whole]:
-            run(["dpkg", "--force-confmiss", "--force-confold", "--force-depends", "--unpack", *files])
+        if missing := {each.name: str(self._copy_of(each, folder)) for each in packages if each.name not in whole}:
+            dpkg = ["dpkg", "--force-confmiss", "--force-confold"]
+            run([*dpkg, "--force-depends", "--unpack", *missing.values()])
+            run([*dpkg, "--configure", *missing])
+            run([*dpkg, "--triggers-only", "--pending"])
         if whole:
             run(["apt-mark", "install", *whole])  # a failed removal leaves them selected for one
-        run(["dpkg", "--force-confmiss", "--force-confold", "--configure", "--pending"])
 
     def _is_whole(self, package: SystemPackage) -> bool:
         state = self._ask(

@@ -1,7 +1,7 @@
 """The NVIDIA drivers that apt can install, as Ubuntu, Debian and NVIDIA's repository each name them."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from wizard.machine.system import DriverOffer, SystemPackage
 
@@ -11,14 +11,17 @@ _KERNEL_PACKAGES = {"nvidia-kernel-dkms": False, "nvidia-open-kernel-dkms": True
 _TOOLS = ("nvidia-smi", "libcuda1", "nvidia-driver-cuda")
 
 
-def flavour_of(kernel: str) -> str:
-    """generic, aws, amd64 or cloud-amd64."""
-    return re.sub(r"^[\d.]+(-\d+|\+\w+)-", "", kernel)
+def track_of(kernel: str, installed: Iterable[str]) -> str:
+    """The end of the metapackages' names that follow this kernel: generic, generic-hwe-22.04, aws or amd64."""
+    flavour = re.sub(r"^[\d.]+(-\d+|\+\w+)-", "", kernel)
+    tracks = (re.fullmatch(rf"linux-image-({re.escape(flavour)}-(hwe|lts|edge|\d).*)", name) for name in installed)
+    return max((match[1] for match in tracks if match), default=flavour)
 
 
-def is_of_interest(name: str, kernel: str) -> bool:
+def is_of_interest(name: str, kernel: str, track: str) -> bool:
     if name.startswith("linux-"):
-        return name.endswith((kernel, f"-{flavour_of(kernel)}")) and (kernel in name or not re.search(r"\d\.\d", name))
+        stem = name.removesuffix(f"-{kernel}" if kernel in name else f"-{track}")
+        return stem != name and "." not in stem
     return (
         bool(_BRANCH_PACKAGE.fullmatch(name))
         or name in ("nvidia-driver", *_KERNEL_PACKAGES, *_TOOLS)
@@ -26,17 +29,13 @@ def is_of_interest(name: str, kernel: str) -> bool:
     )
 
 
-def offers_among(available: Mapping[str, SystemPackage], kernel: str) -> Iterator[DriverOffer]:
+def offers_among(available: Mapping[str, SystemPackage], kernel: str, track: str) -> Iterator[DriverOffer]:
     def those_available(*names: str) -> tuple[str, ...]:
         return tuple(name for name in names if name in available)
 
     def for_kernels(stem: str) -> tuple[str, ...]:
         """For the running kernel, and the metapackage that follows later ones."""
-        return (
-            those_available(f"{stem}-{kernel}", f"{stem}-{flavour_of(kernel)}")
-            if f"{stem}-{kernel}" in available
-            else ()
-        )
+        return those_available(f"{stem}-{kernel}", f"{stem}-{track}") if f"{stem}-{kernel}" in available else ()
 
     def fabric_manager(version: str) -> str | None:
         names = those_available(f"nvidia-fabricmanager-{version.partition('.')[0]}", "nvidia-fabricmanager")
