@@ -264,7 +264,7 @@ class Flow:
         return replace(plan, blocker=plan.blocker or self.world.lack_of_room(machine, resolution))
 
     def _plan_purge(self, found: Findings, machine: Machine) -> Plan:
-        found.removable = found.removable or (*self.world.removable(machine), *removable_torch(machine.target))
+        found.removable = (*self.world.removable(machine), *removable_torch(machine.target))
         chosen = select(found.removable, self.wishes.remove)
         return self._within_reach(plan_removal(chosen, machine.target, self.world.surroundings(chosen)))
 

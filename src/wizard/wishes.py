@@ -35,6 +35,10 @@ class Wishes(msgspec.Struct, frozen=True, kw_only=True):
     remove: tuple[tuple[str, str], ...] = ()
     """The kind and version of each install to purge."""
 
+    @property
+    def allows_cuda(self) -> bool:
+        return not self.variant or self.variant.startswith("cu")
+
 
 def parse_torch(spec: str, variant: str | None) -> tuple[str, str | None]:
     """The range and variant meant by `2.6`, `2.6.0`, `2.6.0+cu124` or `>=2.4,<2.7`, and by `--variant`."""

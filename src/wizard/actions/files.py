@@ -12,10 +12,8 @@ from wizard.actions.quarantine import move_whole
 from wizard.actions.saved_files import SavedFile
 from wizard.backends import backend
 from wizard.support.errors import WizardError
-from wizard.support.files import read_text
+from wizard.support.files import SETTINGS_LIMIT_MB, read_text
 from wizard.support.text import counted, short_path
-
-SETTINGS_LIMIT_MB = 2
 
 
 class _FileAction(Action, frozen=True, kw_only=True):

@@ -14,6 +14,7 @@ from wizard.actions.base import Action, Workspace, run_tool
 from wizard.actions.site import Site
 from wizard.environments.installed import read_packages
 from wizard.machine.stack import FAMILY, in_stack, needed_by, needs
+from wizard.machine.system import SystemPackage
 from wizard.sources import Wheel
 from wizard.sources.download import Downloader, missing_bytes, wheel_path
 from wizard.sources.uv import plain_environment, uv_command
@@ -38,9 +39,12 @@ def _named(packages: Sequence[Wheel | Installed]) -> str:
     return listed([*(f"{each.name} {each.version}" for each in main), *more])
 
 
+def sized_line(package: Wheel | Installed | SystemPackage) -> str:
+    return f"{package.name} {package.version}" + (f", {size(package.bytes)}" if package.bytes else "")
+
+
 def sized_lines(packages: Sequence[Wheel | Installed]) -> list[str]:
-    largest_first = sorted(packages, key=lambda each: -(each.bytes or 0))
-    return [f"{each.name} {each.version}" + (f", {size(each.bytes)}" if each.bytes else "") for each in largest_first]
+    return list(map(sized_line, sorted(packages, key=lambda each: -(each.bytes or 0))))
 
 
 class Download(Action, frozen=True, kw_only=True, tag="download"):

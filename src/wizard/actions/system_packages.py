@@ -10,12 +10,13 @@ from pathlib import Path
 import msgspec
 
 from wizard.actions.base import Action, Undo, Workspace, run_tool
+from wizard.actions.packages import sized_line
 from wizard.backends import backend
 from wizard.backends.packages import PackageManager, Run
 from wizard.machine.system import SystemPackage, Transaction, is_driver, vital_role
 from wizard.support.errors import WizardError
 from wizard.support.files import peek, write_atomically
-from wizard.support.text import counted, listed, size
+from wizard.support.text import counted, listed
 
 BUSY_SECONDS = 20
 
@@ -67,9 +68,7 @@ class _SystemAction(Action, frozen=True, kw_only=True):
         return [package.name for package in self.packages]
 
     def details(self) -> list[str]:
-        return [
-            f"{each.name} {each.version}" + (f", {size(each.bytes)}" if each.bytes else "") for each in self.packages
-        ]
+        return list(map(sized_line, self.packages))
 
 
 class RemoveSystemPackages(_SystemAction, frozen=True, kw_only=True, tag="remove-system-packages"):

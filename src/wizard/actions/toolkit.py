@@ -14,13 +14,12 @@ import msgspec
 
 from wizard.actions import quarantine
 from wizard.actions.base import Action, Workspace
-from wizard.actions.files import SETTINGS_LIMIT_MB
 from wizard.actions.packages import sized_lines
 from wizard.actions.saved_files import SavedFile
 from wizard.sources import Wheel
 from wizard.sources.download import wheel_path
 from wizard.support.errors import WizardError
-from wizard.support.files import decode, nearest_existing, peek, read_text, write_atomically
+from wizard.support.files import SETTINGS_LIMIT_MB, decode, nearest_existing, peek, read_text, write_atomically
 from wizard.support.text import short_path
 
 BLOCK_START, BLOCK_END = "# >>> gpu-setup: CUDA toolkit >>>", "# <<< gpu-setup: CUDA toolkit <<<"

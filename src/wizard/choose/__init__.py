@@ -15,7 +15,7 @@ from wizard.machine.stack import suits_project
 from wizard.sources import Stock
 from wizard.support.errors import BadInputError, WizardError
 from wizard.support.text import listed
-from wizard.support.versions import allows, numbers, public
+from wizard.support.versions import allows, numbers
 from wizard.wishes import Wishes
 
 SHORTLIST = 4
@@ -62,8 +62,7 @@ def decide(machine: Machine, wishes: Wishes, catalog: Catalog, stock: Stock | No
     nearest = None if recommended else wording.nearest_miss(wanted)
     branches = [obstacle.branch for obstacle in (nearest.obstacles if nearest else ()) if obstacle.branch]
     needs_driver = bool(machine.cuda_cards) and (bool(branches) or not usable_driver(machine, catalog))
-    wants_cuda = (wishes.variant or "cu").startswith("cu")
-    change = driver_for(machine, catalog, max(branches, default=0)) if needs_driver and wants_cuda else None
+    change = driver_for(machine, catalog, max(branches, default=0)) if needs_driver and wishes.allows_cuda else None
     shortlist = _shortlist(recommended, working, machine)
     compared = [each for each in everything if each in shortlist or _is_right_kind(each, machine, wishes)]
     return Decision(
@@ -105,7 +104,7 @@ def _recommend(choices: Sequence[Candidate], wanted: Sequence[Candidate]) -> Can
 
 
 def _shortlist(recommended: Candidate | None, working: Sequence[Candidate], machine: Machine) -> tuple[Candidate, ...]:
-    locked = {public(version) for version in (machine.project.locked.get("torch", ()) if machine.project else ())}
+    locked = machine.locked_torch
     variant = recommended.variant if recommended else None
     sure = [each for each in working if not each.doubts]
     accelerated = [each for each in working if each.variant != "cpu"]

@@ -8,7 +8,7 @@ from msgspec import Struct
 from wizard.catalog import Build, Catalog
 from wizard.machine import Target
 from wizard.sources import Offer, Stock
-from wizard.support.versions import public, series
+from wizard.support.versions import falls_under, public, series
 
 ObstacleKind = Literal["asked", "project", "python", "system", "driver", "card"]
 _ORIGINS = ("wheelhouse", "index", "configured", "pypi")
@@ -72,7 +72,7 @@ def gather(target: Target, stock: Stock, catalog: Catalog) -> Iterator[Candidate
         for build in catalog.builds
         if build.platform == platform
         for release in catalog.releases
-        if release.version.startswith(f"{build.series}.")
+        if falls_under(release.version, build.series)
     ]
     for version, variant in dict.fromkeys([*known, *offers, *installed]):
         yield Candidate(

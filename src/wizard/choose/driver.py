@@ -63,7 +63,7 @@ def usable_driver(machine: Machine, catalog: Catalog) -> str | None:
 def wants_driver(machine: Machine, wishes: Wishes) -> bool:
     """Only where there is none at all, and it is this system's to have."""
     ours = not driver_is_elsewhere(machine) and machine.context.slurm is None
-    asked = wishes.driver and not wishes.offline and (wishes.variant or "cu").startswith("cu")
+    asked = wishes.driver and not wishes.offline and wishes.allows_cuda
     return bool(machine.cuda_cards) and machine.driver is None and ours and asked
 
 

@@ -7,7 +7,7 @@ from wizard.catalog import Build, Catalog, Toolkit
 from wizard.machine import Machine
 from wizard.support.errors import BadInputError, NoBuildError
 from wizard.support.text import listed
-from wizard.support.versions import numbers, series
+from wizard.support.versions import falls_under, numbers, series
 from wizard.wishes import MATCHING, Wishes
 
 
@@ -27,7 +27,7 @@ def choose_toolkit(machine: Machine, wishes: Wishes, build: Build, catalog: Cata
         )
     asked = wishes.toolkit if wishes.toolkit != MATCHING else None
     toolkit = _named(asked, catalog) if asked else _matching(machine, build, catalog)
-    releases = [each for each in reversed(toolkit.releases.split()) if f"{each}.".startswith(f"{asked or each}.")]
+    releases = [each for each in reversed(toolkit.releases.split()) if not asked or falls_under(each, asked)]
     for gpu in machine.cuda_cards if wishes.toolkit else ():
         too_old = gpu.sm and gpu.sm < catalog.cuda_majors[numbers(toolkit.series)[0]].min_sm
         if too_old or numbers(toolkit.series) < numbers(catalog.first_toolkit.get(gpu.sm or 0, "0")):
@@ -43,7 +43,7 @@ def choose_toolkit(machine: Machine, wishes: Wishes, build: Build, catalog: Cata
 
 
 def _named(version: str, catalog: Catalog) -> Toolkit:
-    alike = [each for each in catalog.toolkits if f"{each.series}.".startswith(f"{series(version)}.")]
+    alike = [each for each in catalog.toolkits if falls_under(each.series, series(version))]
     if not alike:
         known = listed((each.series for each in catalog.toolkits), "or")
         raise BadInputError(f"There is no CUDA {version} to install.", f"Use {known}.")

@@ -8,6 +8,7 @@ from wizard.actions import AnyAction
 from wizard.catalog import load_catalog
 from wizard.choose.candidates import Candidate
 from wizard.flow import Flow, Step
+from wizard.planning import Plan
 from wizard.runs import Run
 from wizard.support.versions import public
 from wizard.views.choice import reasons_for
@@ -19,18 +20,17 @@ def plan_answer(flow: Flow) -> Answer:
     """What has been decided and planned so far."""
     if not (decision := flow.found.decision):
         return _purge_answer(flow) if flow.found.plan else {}
-    plans = [flow.found.plan] if flow.found.plan else []
-    blocker = next((plan.blocker for plan in plans), None)
+    plan = flow.found.plan or Plan("")
     return {
         "choice": _choice(flow),
         "reasons": reasons_for(decision, flow.found.chosen),
         "why_not": [{"build": build, "reason": reason} for build, reason in decision.why_not],
         "driver_change": decision.driver_change,
         "target": flow.machine.target.prefix,
-        "actions": [action_answer(action) for plan in plans for action in plan.actions],
-        "notes": [*decision.notes, *(note for plan in plans for note in plan.notes)],
-        "diff": next((plan.diff for plan in plans if plan.diff), None),
-        "blocker": blocker and {"message": blocker.message, "remedy": blocker.remedy},
+        "actions": [action_answer(action) for action in plan.actions],
+        "notes": [*decision.notes, *plan.notes],
+        "diff": plan.diff or None,
+        "blocker": plan.blocker and {"message": plan.blocker.message, "remedy": plan.blocker.remedy},
     }
 
 

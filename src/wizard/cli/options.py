@@ -1,12 +1,12 @@
 """The options that commands share. They may stand before the command's name or after it."""
 
-import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
 import click
 
+from wizard.support.files import typed_path
 from wizard.wishes import MATCHING
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -19,7 +19,7 @@ class _AbsolutePath(click.Path):
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         if not value:
             self.fail("The path is empty.", param, ctx)
-        return Path(str(super().convert(os.path.abspath(os.path.expanduser(value)), param, ctx)))
+        return Path(str(super().convert(typed_path(value), param, ctx)))
 
 
 def _version_option(description: str) -> dict[str, Any]:

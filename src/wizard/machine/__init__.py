@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 from wizard.machine.system import DriverOffer
-from wizard.support.versions import series
+from wizard.support.versions import public, series
 
 Vendor = Literal["nvidia", "amd", "intel", "apple"]
 DriverState = Literal["working", "not-loaded", "mismatch", "no-permission", "no-cards", "hung", "failed"]
@@ -179,6 +179,11 @@ class Machine(Struct, frozen=True, kw_only=True):
     disk_free_bytes: int | None = None
     unknown: dict[str, str] = {}
     """Probes that gave no answer, and why."""
+
+    @property
+    def locked_torch(self) -> set[str]:
+        """The releases in the project's lock."""
+        return set(map(public, self.project.locked.get("torch", ()))) if self.project else set()
 
     @property
     def cuda_cards(self) -> tuple[Gpu, ...]:

@@ -1,8 +1,6 @@
 """The flow as lines of text: with prompts for `--plain`, and without them for the unattended commands."""
 
-import os
 from collections.abc import Callable, Sequence
-from pathlib import Path
 
 from rich.text import Text
 
@@ -10,6 +8,7 @@ from wizard.choose.candidates import Candidate
 from wizard.flow import Flow, Step
 from wizard.plain.terminal import ResultPrinter, Terminal
 from wizard.support.errors import StoppedError, WaitingError, WizardError
+from wizard.support.files import typed_path
 from wizard.support.text import short_path
 from wizard.views import STRONG, WARN, error_view, grid, line, paragraphs
 from wizard.views.choice import candidate_line, choice_heading, explanation_view, toolkit_line, why_not_view
@@ -87,7 +86,7 @@ class PlainWizard:
             folder = short_path(flow.machine.target.folder)
             self._show(line(f"This is gpu-setup's own source, so the work goes in {folder}.", WARN))
             if other := self._ask("Enter to accept, or type another folder"):
-                flow.use_folder(Path(os.path.abspath(os.path.expanduser(other))))
+                flow.use_folder(typed_path(other))
                 self._detect()
         elif not flow.blocker():
             self._ask("Enter to continue")

@@ -37,7 +37,7 @@ def stock_for_project(stock: Stock | None, wishes: Wishes) -> Stock | None:
 def held_build(decision: Decision, machine: Machine) -> Candidate | None:
     """Editing a project upgrades nothing: it keeps the release that is installed or locked, where that works."""
     best = decision.recommended
-    locked = set(map(public, machine.project.locked.get("torch", ()))) if machine.project else set()
+    locked = machine.locked_torch
     alike = [each for each in decision.working if best and each.build.kind == best.build.kind]
     held = [each for each in alike if each.installed] or [each for each in alike if each.version in locked]
     return min(held, key=lambda each: len(each.doubts), default=best)
@@ -69,7 +69,7 @@ def plan_project(
         source = f" from {pin.index}" if pin.index else ""
         remedy = reason.remedy or f"To keep this build, edit it by hand to take torch {chosen.version}{source}."
         return Plan(title, blocker=WizardError(f"The project is left as it is: {reason}.", remedy))
-    locked = set(map(public, project.locked.get("torch", ())))
+    locked = machine.locked_torch
     notes = [] if actions else ["The project already asks for this build."]
     if wishes.lock and locked and chosen.version not in locked:
         notes.append(f"The lock moves from torch {max(locked, key=numbers)} to {chosen.version}.")

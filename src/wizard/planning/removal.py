@@ -18,6 +18,7 @@ from wizard.planning.install import read_only_error
 from wizard.planning.shell_lines import edit_lines
 from wizard.support.errors import BadInputError, WizardError
 from wizard.support.text import listed, short_path
+from wizard.support.versions import falls_under
 
 _DISPLAY_TIE = re.compile(r'^\s*(Driver\s+"nvidia"|blacklist\s+nouveau)', re.MULTILINE | re.IGNORECASE)
 
@@ -61,7 +62,7 @@ def select(found: Sequence[Removable], named: Collection[tuple[str, str]]) -> li
     chosen = []
     for kind, version in named:
         alike = [each for each in found if each.kind == kind]
-        if not (matching := [each for each in alike if not version or f"{each.version}.".startswith(f"{version}.")]):
+        if not (matching := [each for each in alike if not version or falls_under(each.version or "", version)]):
             here = f"There is {listed(each.label for each in alike)}." if alike else "`gpu-setup purge` lists what is."
             raise BadInputError(f"No {' '.join(filter(None, (kind, version)))} is installed.", here)
         chosen += matching

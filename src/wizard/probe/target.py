@@ -19,7 +19,7 @@ from wizard.probe.interpreters import is_environment
 from wizard.projects import is_own_source
 from wizard.projects.managers import managed_environment
 from wizard.support.errors import BadInputError
-from wizard.support.files import nearest_existing
+from wizard.support.files import nearest_existing, typed_path
 from wizard.support.versions import allows
 from wizard.wishes import Wishes
 
@@ -107,7 +107,7 @@ def _named_python(name: str, interpreters: Sequence[Interpreter]) -> Interpreter
         raise BadInputError(
             f"No Python {name} was found.", f"Install one, for example with `uv python install {name}`."
         )
-    path = Path(os.path.abspath(shutil.which(name) or os.path.expanduser(name)))
+    path = typed_path(shutil.which(name) or name)
     return describe(backend().python_in(path) if os.path.isdir(path) else path)
 
 

@@ -9,18 +9,22 @@ from wizard.support.files import tree_bytes
 from wizard.support.folders import downloads_folder
 
 
-def all_runs() -> list[Run]:
+def _recorded_runs() -> list[tuple[Run, journal.Record]]:
     """Newest first."""
     runs = map(Run, sorted(runs_folder().glob("*"), reverse=True))
-    return [run for run in runs if journal.read(run.journal)]
+    return [(run, record) for run in runs if (record := journal.read(run.journal))]
+
+
+def all_runs() -> list[Run]:
+    return [run for run, _ in _recorded_runs()]
 
 
 def unfinished_run() -> Run | None:
-    return next((run for run in all_runs() if not run.record().ending), None)
+    return next((run for run, record in _recorded_runs() if not record.ending), None)
 
 
 def resumable_run() -> Run | None:
-    return unfinished_run() or next((run for run in all_runs() if run.record().ending == "waiting"), None)
+    return unfinished_run() or next((run for run, record in _recorded_runs() if record.ending == "waiting"), None)
 
 
 def check_none_running() -> None:
@@ -41,8 +45,7 @@ def check_none_unfinished() -> None:
 
 def runs_to_undo() -> list[Run]:
     """The last run that is still in effect, and the earlier ones of its group."""
-    records = ((run, run.record()) for run in all_runs())
-    live = [(run, record) for run, record in records if record.in_effect or not record.ending]
+    live = [(run, record) for run, record in _recorded_runs() if record.in_effect or not record.ending]
     if not live:
         return []
     last = live[0][1]
@@ -56,9 +59,10 @@ def runs_to_undo() -> list[Run]:
 
 def _settled_runs() -> list[Run]:
     """A run that is half done needs its quarantine: the machine is not whole without it."""
-    records = ((run, run.record()) for run in all_runs())
     return [
-        run for run, record in records if record.ending and (not record.in_effect or set(record.stages) == {"applied"})
+        run
+        for run, record in _recorded_runs()
+        if record.ending and (not record.in_effect or set(record.stages) == {"applied"})
     ]
 
 

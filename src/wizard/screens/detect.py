@@ -1,13 +1,12 @@
 """Step 1: what this machine has."""
 
-import os
-from pathlib import Path
 from typing import ClassVar
 
 from textual.binding import Binding, BindingType
 from textual.widgets import Input
 
 from wizard.screens import StepView
+from wizard.support.files import typed_path
 from wizard.support.text import short_path
 from wizard.views import WARN, error_view, line, paragraphs
 from wizard.views.machine import machine_view
@@ -51,7 +50,7 @@ class DetectView(StepView):
             super().enter()
             return
         if typed := self.query_one(Input).value.strip():
-            self.flow.use_folder(Path(os.path.abspath(os.path.expanduser(typed))))
+            self.flow.use_folder(typed_path(typed))
         self.leave()
 
     def back(self) -> None:

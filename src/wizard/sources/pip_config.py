@@ -6,7 +6,7 @@ from pathlib import Path
 
 from wizard.backends import backend
 from wizard.support.errors import BadInputError
-from wizard.support.files import read_text
+from wizard.support.files import SETTINGS_LIMIT_MB, read_text
 
 
 def read_pip_config(prefix: Path) -> dict[str, str]:
@@ -15,7 +15,7 @@ def read_pip_config(prefix: Path) -> dict[str, str]:
     for path in filter(os.path.isfile, _files(prefix)):
         parser = configparser.RawConfigParser(strict=False)
         try:
-            parser.read_string(read_text(path, limit_mb=2).text.replace("\r", "\n"), source=path.name)
+            parser.read_string(read_text(path, SETTINGS_LIMIT_MB).text.replace("\r", "\n"), source=path.name)
         except configparser.Error as error:
             # The parser's own message quotes the line, which may hold a password.
             line = getattr(error, "lineno", None) or getattr(error, "errors", [("?",)])[0][0]

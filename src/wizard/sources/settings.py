@@ -11,7 +11,7 @@ from wizard.sources.pip_config import read_pip_config
 from wizard.sources.urls import Login, as_url, host_of, local_path, login_in, without_login
 from wizard.sources.uv_config import is_true, read_uv_config
 from wizard.support.errors import BadInputError
-from wizard.support.files import nearest_existing, read_text
+from wizard.support.files import SETTINGS_LIMIT_MB, nearest_existing, read_text, typed_path
 from wizard.wishes import VARIANT, Wishes
 
 
@@ -107,11 +107,11 @@ def load_settings(wishes: Wishes, folder: Path, prefix: Path) -> Settings:
 
 
 def _existing(path: str | None) -> str | None:
-    full = os.path.abspath(os.path.expanduser(path or ""))
+    full = str(typed_path(path or ""))
     return full if path and os.path.exists(full) else None
 
 
 def _constraints(paths: str) -> tuple[str, ...]:
-    texts = (read_text(Path(path), limit_mb=2).text for path in filter(None, map(_existing, paths.split())))
+    texts = (read_text(Path(path), SETTINGS_LIMIT_MB).text for path in filter(None, map(_existing, paths.split())))
     lines = (re.sub(r"(^|\s)(#|--hash).*", "", line) for text in texts for line in text.replace("\\\n", "").split("\n"))
     return tuple(line.strip() for line in lines if line.strip()[:1].isalnum())

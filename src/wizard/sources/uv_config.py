@@ -11,7 +11,7 @@ from msgspec import Struct
 from wizard.backends import backend
 from wizard.sources.urls import as_url, with_login
 from wizard.support.errors import BadInputError
-from wizard.support.files import parse_toml, read_text
+from wizard.support.files import SETTINGS_LIMIT_MB, parse_toml, read_text
 
 
 class _Index(Struct):
@@ -118,8 +118,8 @@ def _from_files(folder: Path) -> list[tuple[_Table, Path]]:
 
 def _read(path: Path) -> Any:
     if path.name != "pyproject.toml":
-        return parse_toml(read_text(path, limit_mb=2).text, path)
+        return parse_toml(read_text(path, SETTINGS_LIMIT_MB).text, path)
     try:
-        return parse_toml(read_text(path, limit_mb=2).text, path)["tool"]["uv"]
+        return parse_toml(read_text(path, SETTINGS_LIMIT_MB).text, path)["tool"]["uv"]
     except (BadInputError, KeyError, TypeError):
         return None  # uv, too, passes over a project that it cannot read

@@ -12,6 +12,7 @@ import msgspec
 from wizard.support.errors import BadInputError
 
 MAX_NESTING = 64
+SETTINGS_LIMIT_MB = 2
 # UTF-32's little-endian mark starts with UTF-16's, so it comes first.
 _MARKED_ENCODINGS = (
     (codecs.BOM_UTF32_LE, "utf-32-le"),
@@ -98,6 +99,11 @@ def write_atomically(path: Path, data: bytes) -> None:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def typed_path(text: str | Path) -> Path:
+    """Absolute, with `~` expanded, and with its links left as they are."""
+    return Path(os.path.abspath(os.path.expanduser(text)))
 
 
 def nearest_existing(path: Path) -> Path:

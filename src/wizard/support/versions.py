@@ -16,6 +16,11 @@ def series(version: str) -> str:
     return ".".join(map(str, numbers(version)[:2]))
 
 
+def falls_under(version: str, start: str) -> bool:
+    """11.8.0 falls under 11.8 and 11, and 11.80 does not."""
+    return f"{version}.".startswith(f"{start}.")
+
+
 def public(version: str) -> str:
     return version.partition("+")[0]
 

@@ -5,12 +5,11 @@ import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from wizard.actions.files import SETTINGS_LIMIT_MB
 from wizard.backends import backend
 from wizard.machine.system import Removable, Transaction
 from wizard.planning.removal import Surroundings
 from wizard.support.errors import BadInputError
-from wizard.support.files import read_text
+from wizard.support.files import SETTINGS_LIMIT_MB, read_text
 
 
 def look_around(chosen: Sequence[Removable]) -> Surroundings:
